@@ -1,0 +1,26 @@
+//! The stage library of `pipe`, and the commands that its stages call.
+//!
+//! Every command here also works alone, on files that `pipe` did not write.
+
+pub mod http;
+pub mod outcome;
+pub mod progress;
+pub mod stats;
+pub mod text;
+
+use std::process::ExitCode;
+
+use include_dir::{Dir, include_dir};
+
+/// The library: one `NAME.toml` a stage, beside the scripts and locks that they mention.
+pub static LIBRARY: Dir = include_dir!("$CARGO_MANIFEST_DIR/library");
+
+#[derive(clap::Subcommand)]
+pub enum Command {}
+
+impl Command {
+    /// An `Err` is a refusal (exit 2). A command that ran and found a bad result returns exit 1.
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        match self {}
+    }
+}
