@@ -1,0 +1,3 @@
+//! End-to-end tests of the `pipe` binary, one module a behaviour.
+
+mod support;
