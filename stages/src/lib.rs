@@ -2,6 +2,7 @@
 //!
 //! Every command here also works alone, on files that `pipe` did not write.
 
+pub mod aiperf_progress;
 pub mod http;
 pub mod outcome;
 pub mod progress;
