@@ -2,8 +2,10 @@
 //!
 //! Every command here also works alone, on files that `pipe` did not write.
 
+pub mod aiperf_export;
 pub mod aiperf_progress;
 pub mod http;
+pub mod judge;
 pub mod outcome;
 pub mod progress;
 pub mod stats;

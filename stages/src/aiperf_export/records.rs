@@ -1,0 +1,285 @@
+//! `profile_export.jsonl`: one line a request. Blocks of lines are parsed in parallel and only numbers are kept.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::io::{self, BufRead, BufReader, Read};
+
+use rayon::prelude::*;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::outcome::Busy;
+
+const BLOCK_BYTES: u64 = 512 << 10;
+const LONGEST_LINE_BYTES: u64 = 64 << 20;
+/// llama.cpp's wording, which AIPerf does not know as an overflow.
+const UNCOUNTED_OVERFLOW: &str = "exceeds the available context size";
+
+/// A request of the measured phase that succeeded. Times are in milliseconds, and 0 when not recorded.
+#[derive(Debug, Default)]
+pub struct Request {
+    pub start_ns: u64,
+    pub end_ns: u64,
+    pub ttft_ms: f64,
+    pub latency_ms: f64,
+    pub itl_ms: f64,
+    pub full_response_itl_ms: f64,
+    pub input_tokens: Option<u32>,
+    pub output_tokens: Option<u32>,
+    pub cached_tokens: Option<u32>,
+    /// The trace, and the turn of its conversation.
+    pub turn: Option<(Box<str>, u32)>,
+}
+
+#[derive(Debug, Default)]
+pub struct Records {
+    pub requests: Vec<Request>,
+    pub total: u64,
+    pub warmup: u64,
+    /// Failures by kind, those of the warmup included.
+    pub errors: BTreeMap<String, u64>,
+    pub measured_errors: u64,
+    /// Measured errors that are context overflows, in words that AIPerf does not know.
+    pub uncounted_overflows: u64,
+    pub busy: Option<Busy>,
+    /// The first fault, as the rest of a sentence about the file. Every sound line is still counted.
+    pub damage: Option<String>,
+}
+
+impl Records {
+    pub fn read(file: impl Read + Send) -> Self {
+        let mut parts: Vec<_> = blocks(file)
+            .par_bridge()
+            .map(|(first_line, block)| match block {
+                Ok(block) => (first_line, Self::parse(&block, first_line)),
+                Err(error) => {
+                    let damage = Some(format!("cannot be read past line {first_line}: {error}"));
+                    (first_line, Self { damage, ..Self::default() })
+                }
+            })
+            .collect();
+        parts.sort_unstable_by_key(|(first_line, _)| *first_line);
+        parts.into_iter().fold(Self::default(), |all, (_, part)| all.followed_by(part))
+    }
+
+    fn parse(block: &[u8], first_line: usize) -> Self {
+        let mut records = Self::default();
+        let mut rest = block.strip_prefix("\u{feff}".as_bytes()).unwrap_or(block);
+        for number in first_line.. {
+            let (line, after) = rest.split_at(memchr::memchr(b'\n', rest).map_or(rest.len(), |end| end + 1));
+            rest = after;
+            if line.is_empty() {
+                break;
+            }
+            if line.trim_ascii().is_empty() {
+                continue;
+            }
+            match Line::parse(line.trim_ascii()) {
+                Ok(parsed) => records.add(parsed),
+                Err(_) if records.damage.is_some() => {}
+                Err(_) if !line.ends_with(b"\n") => records.damage = Some(format!("is cut off in line {number}")),
+                Err(error) => records.damage = Some(format!("has no record in line {number}: {error}")),
+            }
+        }
+        records.requests.shrink_to_fit();
+        records
+    }
+
+    fn add(&mut self, Line { metadata, metrics, error }: Line) {
+        let start_ns = metadata.request_start_ns.unwrap_or(0);
+        let end_ns = metadata.request_end_ns.unwrap_or(0);
+        let measured = metadata.benchmark_phase.is_none_or(|phase| phase.0 == "profiling");
+        self.total += 1;
+        self.warmup += u64::from(!measured);
+        if start_ns > 0 {
+            self.widen_busy(Busy { start_ns, end_ns: end_ns.max(start_ns) });
+        }
+        if is_present(&error) {
+            *self.errors.entry(category(&error)).or_default() += 1;
+            self.measured_errors += u64::from(measured);
+            self.uncounted_overflows += u64::from(measured && error.to_string().contains(UNCOUNTED_OVERFLOW));
+        } else if measured {
+            let time = |metric: Option<Metric>| metric.and_then(|metric| metric.value).unwrap_or(0.0);
+            let tokens = |metric: Option<Metric>| metric.and_then(|metric| metric.value).map(|count| count as u32);
+            let trace = metadata.conversation_id.map(|id| id.0.split("::").next().unwrap_or_default().into());
+            self.requests.push(Request {
+                start_ns,
+                end_ns,
+                ttft_ms: time(metrics.time_to_first_token),
+                latency_ms: time(metrics.request_latency),
+                itl_ms: time(metrics.inter_token_latency),
+                full_response_itl_ms: time(metrics.full_response_inter_token_latency),
+                input_tokens: tokens(metrics.input_sequence_length),
+                output_tokens: tokens(metrics.output_sequence_length),
+                cached_tokens: tokens(metrics.usage_prompt_cache_read_tokens),
+                turn: trace.zip(metadata.turn_index),
+            });
+        }
+    }
+
+    fn widen_busy(&mut self, more: Busy) {
+        let busy = self.busy.get_or_insert(more);
+        *busy = Busy { start_ns: busy.start_ns.min(more.start_ns), end_ns: busy.end_ns.max(more.end_ns) };
+    }
+
+    fn followed_by(mut self, later: Self) -> Self {
+        self.requests.extend(later.requests);
+        self.total += later.total;
+        self.warmup += later.warmup;
+        self.measured_errors += later.measured_errors;
+        self.uncounted_overflows += later.uncounted_overflows;
+        for (category, count) in later.errors {
+            *self.errors.entry(category).or_default() += count;
+        }
+        if let Some(busy) = later.busy {
+            self.widen_busy(busy);
+        }
+        self.damage = self.damage.or(later.damage);
+        self
+    }
+
+    /// The sum of one count over the requests, or `None` if none has it.
+    pub fn tokens(&self, count: impl Fn(&Request) -> Option<u32>) -> Option<u64> {
+        self.requests.iter().filter_map(count).map(u64::from).reduce(|sum, count| sum + count)
+    }
+}
+
+/// Runs of whole lines, each with the number of its first line. An error is the last item.
+fn blocks(file: impl Read) -> impl Iterator<Item = (usize, io::Result<Vec<u8>>)> {
+    let mut reader = Some(BufReader::new(file));
+    let mut next_line = 1;
+    std::iter::from_fn(move || {
+        let first_line = next_line;
+        match read_block(reader.as_mut()?) {
+            Ok(block) if block.is_empty() => None,
+            Ok(block) => {
+                next_line += memchr::memchr_iter(b'\n', &block).count();
+                Some((first_line, Ok(block)))
+            }
+            Err(error) => {
+                reader = None;
+                Some((first_line, Err(error)))
+            }
+        }
+    })
+}
+
+fn read_block(reader: &mut impl BufRead) -> io::Result<Vec<u8>> {
+    let mut block = Vec::with_capacity(BLOCK_BYTES as usize * 9 / 8);
+    reader.take(BLOCK_BYTES).read_to_end(&mut block)?;
+    if reader.take(LONGEST_LINE_BYTES).read_until(b'\n', &mut block)? as u64 == LONGEST_LINE_BYTES {
+        return Err(io::Error::other("a line is over the limit of 64 MiB"));
+    }
+    Ok(block)
+}
+
+#[derive(Deserialize)]
+struct Line<'a> {
+    #[serde(borrow)]
+    metadata: Metadata<'a>,
+    #[serde(default)]
+    metrics: Metrics,
+    #[serde(default)]
+    error: Value,
+}
+
+impl<'a> Line<'a> {
+    fn parse(line: &'a [u8]) -> anyhow::Result<Self> {
+        // One check of the whole line is quicker than serde_json's check of each key.
+        Ok(serde_json::from_str(std::str::from_utf8(line)?)?)
+    }
+}
+
+/// Serde borrows a bare `Cow` field, but copies one inside an `Option`.
+#[derive(Deserialize)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+#[derive(Deserialize)]
+struct Metadata<'a> {
+    #[serde(borrow)]
+    benchmark_phase: Option<Text<'a>>,
+    #[serde(borrow)]
+    conversation_id: Option<Text<'a>>,
+    turn_index: Option<u32>,
+    request_start_ns: Option<u64>,
+    request_end_ns: Option<u64>,
+}
+
+#[derive(Default, Deserialize)]
+struct Metrics {
+    time_to_first_token: Option<Metric>,
+    request_latency: Option<Metric>,
+    inter_token_latency: Option<Metric>,
+    full_response_inter_token_latency: Option<Metric>,
+    input_sequence_length: Option<Metric>,
+    output_sequence_length: Option<Metric>,
+    usage_prompt_cache_read_tokens: Option<Metric>,
+}
+
+#[derive(Deserialize)]
+struct Metric {
+    value: Option<f64>,
+}
+
+fn is_present(value: &Value) -> bool {
+    !(value.is_null() || value == "" || value == false || value.as_object().is_some_and(|fields| fields.is_empty()))
+}
+
+/// The name under which InferenceX counts an error.
+fn category(error: &Value) -> String {
+    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    let first_of = |keys: &[&str]| keys.iter().map(|key| &error[key]).find(|value| is_present(value)).map(text);
+    first_of(&["type", "error_type", "code", "class", "status"]).unwrap_or_else(|| {
+        let message = if error.is_object() { first_of(&["message", "error"]).unwrap_or_default() } else { text(error) };
+        let head = message.trim().split([':', '\n', '\r']).next().filter(|head| !head.is_empty());
+        head.unwrap_or("unknown").chars().take(120).collect()
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn line(phase: &str, start_ns: u64, error: Value) -> String {
+        let metadata =
+            json!({ "benchmark_phase": phase, "request_start_ns": start_ns, "request_end_ns": start_ns + 5 });
+        format!("{}\n", json!({ "metadata": metadata, "metrics": {}, "error": error }))
+    }
+
+    #[test]
+    fn a_failed_warmup_request_is_not_a_measured_error() {
+        let failure = json!({ "type": "Timeout" });
+        let lines =
+            [line("warmup", 10, failure.clone()), line("profiling", 20, failure), line("profiling", 30, json!({}))];
+        let records = Records::read(lines.concat().as_bytes());
+        assert_eq!((records.total, records.warmup, records.measured_errors, records.requests.len()), (3, 1, 1, 1));
+        assert_eq!(records.errors["Timeout"], 2);
+        assert_eq!(records.busy, Some(Busy { start_ns: 10, end_ns: 35 }));
+    }
+
+    #[test]
+    fn order_and_line_numbers_hold_across_blocks() {
+        let mut lines: Vec<_> = (1..=20_000).map(|start_ns| line("profiling", start_ns, Value::Null)).collect();
+        lines[14_999] = "{\"metadata\":\n".into();
+        lines[17_999] = "?\n".into();
+        let records = Records::read(lines.concat().as_bytes());
+        assert_eq!(records.requests.len(), 19_998);
+        assert!(records.requests.is_sorted_by_key(|request| request.start_ns));
+        assert!(records.damage.unwrap().starts_with("has no record in line 15000"));
+    }
+
+    #[test]
+    fn a_line_without_end_is_given_up() {
+        assert!(Records::read(io::repeat(b' ')).damage.unwrap().contains("64 MiB"));
+    }
+
+    #[test]
+    fn errors_are_named_as_inferencex_names_them() {
+        assert_eq!(category(&json!({ "type": "", "code": 503 })), "503");
+        assert_eq!(category(&json!({ "message": " Reset: by peer" })), "Reset");
+        assert_eq!(category(&json!("first\nsecond: x")), "first");
+        assert_eq!(category(&json!({ "other": 1 })), "unknown");
+    }
+}
