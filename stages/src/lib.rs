@@ -10,6 +10,7 @@ pub mod outcome;
 pub mod progress;
 pub mod stats;
 pub mod text;
+pub mod trace;
 
 use std::process::ExitCode;
 
@@ -19,11 +20,16 @@ use include_dir::{Dir, include_dir};
 pub static LIBRARY: Dir = include_dir!("$CARGO_MANIFEST_DIR/library");
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Size a request trace: lengths, best cache hit rate and the context window that it needs
+    Trace(trace::Args),
+}
 
 impl Command {
     /// An `Err` is a refusal (exit 2). A command that ran and found a bad result returns exit 1.
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        match self {}
+        match self {
+            Self::Trace(args) => trace::run(args),
+        }
     }
 }
