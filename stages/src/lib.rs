@@ -7,6 +7,7 @@ pub mod aiperf_progress;
 pub mod http;
 pub mod judge;
 pub mod outcome;
+pub mod profile;
 pub mod progress;
 pub mod stats;
 pub mod text;
@@ -21,6 +22,8 @@ pub static LIBRARY: Dir = include_dir!("$CARGO_MANIFEST_DIR/library");
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Work with torch profiler traces
+    Profile(profile::Args),
     /// Size a request trace: lengths, best cache hit rate and the context window that it needs
     Trace(trace::Args),
 }
@@ -29,6 +32,7 @@ impl Command {
     /// An `Err` is a refusal (exit 2). A command that ran and found a bad result returns exit 1.
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Profile(args) => profile::run(args),
             Self::Trace(args) => trace::run(args),
         }
     }
