@@ -4,11 +4,15 @@
 
 pub mod aiperf_export;
 pub mod aiperf_progress;
+pub mod compare;
 pub mod http;
 pub mod judge;
 pub mod outcome;
 pub mod profile;
 pub mod progress;
+pub mod regression;
+pub mod report;
+pub mod runs;
 pub mod stats;
 pub mod text;
 pub mod trace;
@@ -24,6 +28,10 @@ pub static LIBRARY: Dir = include_dir!("$CARGO_MANIFEST_DIR/library");
 pub enum Command {
     /// Work with torch profiler traces
     Profile(profile::Args),
+    /// Judge one run against another, or two values of a param within a run
+    Compare(compare::Args),
+    /// Write a run, or InferenceX's result files, as an HTML page, Markdown or CSV
+    Report(report::Args),
     /// Size a request trace: lengths, best cache hit rate and the context window that it needs
     Trace(trace::Args),
 }
@@ -33,6 +41,8 @@ impl Command {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Profile(args) => profile::run(args),
+            Self::Compare(args) => compare::run(args),
+            Self::Report(args) => report::run(args),
             Self::Trace(args) => trace::run(args),
         }
     }

@@ -1,0 +1,236 @@
+//! A run as points: what was measured at each combination of params, and whether it counts as evidence.
+
+use camino::Utf8PathBuf;
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::figure::{self, Better};
+use super::record::{Params, Run, Stage, assignments, distinct, grouped, plain};
+use crate::outcome::Verdict;
+use crate::stats::mean;
+
+pub struct Point {
+    /// The measure stage, or a stage that reports figures without one.
+    pub stage: String,
+    pub params: Params,
+    /// One a repeat, and never none.
+    pub samples: Vec<Sample>,
+}
+
+/// One measurement, with all that its companions and summaries reported.
+#[derive(Default)]
+pub struct Sample {
+    pub attempt: Option<String>,
+    /// `None`: it was never measured, and `reasons` says why.
+    pub verdict: Option<Verdict>,
+    pub reasons: Vec<String>,
+    pub warnings: Vec<String>,
+    pub workload: Value,
+    pub figures: Map<String, Value>,
+    pub better: Map<String, Value>,
+    pub settings: Map<String, Value>,
+    pub captures: Vec<Value>,
+    /// The folder of its receipts.
+    pub record: Option<Utf8PathBuf>,
+    pub taken: Option<Timestamp>,
+    pub cached: bool,
+}
+
+impl Run {
+    pub fn points(&self) -> Vec<Point> {
+        let mut samples = Vec::new();
+        for members in grouped(self.stages.iter().filter(|stage| takes_part(stage)), |stage| subject(stage)) {
+            let anchor = members.iter().find(|stage| stage.id == subject(stage)).unwrap_or(&members[0]);
+            let reports =
+                |stage: &&Stage| stage.kind == "measure" || has_figures(stage) || stage.data["verdict"] == "invalid";
+            if !members.iter().any(reports) {
+                continue;
+            }
+            // A summary can read swept params that its measurement does not. Each such variant is a point.
+            let all = || members.iter().filter(|stage| has_figures(stage)).chain([anchor]).map(|stage| &stage.params);
+            let widest = all().filter(|params| !all().any(|other| other.len() > params.len() && within(params, other)));
+            for same in grouped(widest, |params| assignments(*params)) {
+                let members = members.iter().copied().filter(|stage| within(&stage.params, same[0]));
+                samples.push((&anchor.name, same[0], self.sample(anchor, members)));
+            }
+        }
+        let points = grouped(samples, |(stage, params, _)| (*stage, assignments(*params))).into_iter();
+        points
+            .map(|repeats| Point {
+                stage: repeats[0].0.clone(),
+                params: repeats[0].1.clone(),
+                samples: repeats.into_iter().map(|(.., sample)| sample).collect(),
+            })
+            .collect()
+    }
+
+    fn sample<'a>(&self, anchor: &Stage, members: impl Iterator<Item = &'a Stage>) -> Sample {
+        let mut sample = Sample {
+            attempt: anchor.attempt.clone(),
+            record: anchor.record.as_ref().map(|record| self.dir.join(record)),
+            taken: anchor.taken,
+            cached: anchor.status == "cached",
+            ..Sample::default()
+        };
+        if !matches!(anchor.status.as_str(), "ran" | "cached" | "failed") {
+            let cause = anchor.error.as_ref().or(anchor.reason.as_ref());
+            sample.reasons.push(cause.map_or(anchor.status.clone(), |cause| format!("{}: {cause}", anchor.status)));
+            return sample;
+        }
+        sample.verdict = Some(Verdict::Canonical);
+        let mut judged = false;
+        for stage in members {
+            judged |= stage.data.get("verdict").is_some();
+            sample.absorb(stage, stage.id == anchor.id);
+        }
+        if !judged {
+            sample.verdict = sample.verdict.min(Some(Verdict::Valid));
+        }
+        sample.reasons = distinct(sample.reasons);
+        sample.warnings = distinct(sample.warnings);
+        sample
+    }
+}
+
+fn takes_part(stage: &Stage) -> bool {
+    !matches!(stage.kind.as_str(), "service" | "warmup")
+}
+
+/// The id of the stage whose work this one describes.
+fn subject(stage: &Stage) -> &str {
+    let upstream = stage.trial.as_ref().or(stage.measurement.as_ref());
+    upstream.filter(|_| stage.kind != "measure").unwrap_or(&stage.id)
+}
+
+fn has_figures(stage: &Stage) -> bool {
+    stage.data["figures"].as_object().is_some_and(|figures| !figures.is_empty())
+}
+
+fn within(part: &Params, whole: &Params) -> bool {
+    part.iter().all(|(name, value)| whole.get(name) == Some(value))
+}
+
+impl Sample {
+    fn absorb(&mut self, stage: &Stage, is_anchor: bool) {
+        let list = |name: &str| stage.data[name].as_array().into_iter().flatten();
+        let table = |name: &str| stage.data[name].as_object().cloned().unwrap_or_default();
+        self.reasons.extend(list("reasons").map(plain));
+        self.warnings.extend(list("warnings").map(plain));
+        match Option::<Verdict>::deserialize(&stage.data["verdict"]) {
+            Ok(None) => {}
+            Ok(verdict) => self.verdict = self.verdict.min(verdict),
+            Err(error) => self.invalidate(format!("the verdict of {}: {error}", stage.name)),
+        }
+        if stage.status == "failed" && stage.data["verdict"] != "invalid" {
+            let cause = format!("{} failed: {}", stage.name, stage.error.as_deref().unwrap_or("see its log"));
+            if is_anchor || has_figures(stage) { self.invalidate(cause) } else { self.warnings.push(cause) }
+        }
+        if !stage.data["workload"].is_null() {
+            self.workload = stage.data["workload"].clone();
+        }
+        for (name, value) in table("figures") {
+            let taken = self.figure(&name).is_some_and(|earlier| value.as_f64() != Some(earlier));
+            self.figures.insert(if taken { format!("{}.{name}", stage.name) } else { name }, value);
+        }
+        self.better.extend(table("better"));
+        self.settings.extend(table("settings"));
+        if list("captures").next().is_some() {
+            self.captures = list("captures").cloned().collect();
+        }
+    }
+
+    fn invalidate(&mut self, reason: String) {
+        self.verdict = Some(Verdict::Invalid);
+        self.reasons.push(reason);
+    }
+
+    pub fn is_evidence(&self) -> bool {
+        self.verdict >= Some(Verdict::Valid)
+    }
+
+    pub fn figure(&self, name: &str) -> Option<f64> {
+        self.figures.get(name)?.as_f64()
+    }
+
+    pub fn better(&self, figure: &str) -> Option<Better> {
+        self.better.get(figure).map_or_else(|| figure::better(figure), |declared| Better::deserialize(declared).ok())
+    }
+
+    /// The figures that verdicts rest on, the leading one first.
+    pub fn deciding_figures(&self) -> Vec<(&str, Better)> {
+        let known = self.figures.iter().filter(|(_, value)| value.is_number());
+        let directed: Vec<_> = known.filter_map(|(name, _)| Some((name.as_str(), self.better(name)?))).collect();
+        let decides = |name: &str| figure::DECIDING.contains(&name) || self.better.contains_key(name);
+        directed
+            .iter()
+            .enumerate()
+            .filter(|(index, (name, _))| *index == 0 || decides(name))
+            .map(|(_, pair)| *pair)
+            .collect()
+    }
+}
+
+pub fn verdict_name(verdict: Option<Verdict>) -> &'static str {
+    match verdict {
+        None => "not measured",
+        Some(Verdict::Invalid) => "invalid",
+        Some(Verdict::Diagnostic) => "diagnostic",
+        Some(Verdict::Valid) => "valid",
+        Some(Verdict::Canonical) => "canonical",
+    }
+}
+
+pub fn values(samples: &[&Sample], figure: &str) -> Vec<f64> {
+    samples.iter().filter_map(|sample| sample.figure(figure)).collect()
+}
+
+pub fn mean_of(samples: &[&Sample], figure: &str) -> Option<f64> {
+    Some(values(samples, figure)).filter(|values| !values.is_empty()).map(|values| mean(&values))
+}
+
+impl Point {
+    /// The valid samples, each execution once.
+    pub fn evidence(&self) -> Vec<&Sample> {
+        let valid = self.samples.iter().enumerate().filter(|(_, sample)| sample.is_evidence());
+        let executions = grouped(valid, |(index, sample)| sample.attempt.as_ref().ok_or(*index));
+        executions.iter().map(|same| same[0].1).collect()
+    }
+
+    /// The samples that stand for this point: its evidence, or failing that all of them.
+    pub fn shown(&self) -> Vec<&Sample> {
+        Some(self.evidence()).filter(|valid| !valid.is_empty()).unwrap_or_else(|| self.samples.iter().collect())
+    }
+
+    pub fn verdict(&self) -> Option<Verdict> {
+        self.shown().iter().filter_map(|sample| sample.verdict).min()
+    }
+
+    pub fn value(&self, figure: &str) -> Option<f64> {
+        mean_of(&self.shown(), figure)
+    }
+
+    /// Its params, after its stage's name where that is needed to tell it from another.
+    pub fn label(&self, with_stage: bool) -> String {
+        match (self.params.is_empty(), with_stage) {
+            (true, _) => self.stage.clone(),
+            (false, true) => format!("{} {}", self.stage, assignments(&self.params)),
+            (false, false) => assignments(&self.params),
+        }
+    }
+
+    /// Equal for points of any run that agree on `axes`, whether that run swept them or fixed them.
+    pub fn identity(&self, axes: &[&str], fixed: &Params) -> String {
+        let values: Vec<_> = axes.iter().map(|axis| self.params.get(*axis).or_else(|| fixed.get(*axis))).collect();
+        serde_json::json!([self.stage, values]).to_string()
+    }
+}
+
+pub fn several_stages<'a>(points: impl IntoIterator<Item = &'a Point>) -> bool {
+    distinct(points.into_iter().map(|point| &point.stage)).len() > 1
+}
+
+/// The names of the params that any of these points has.
+pub fn axes<'a>(points: impl IntoIterator<Item = &'a Point>) -> Vec<&'a str> {
+    distinct(points.into_iter().flat_map(|point| point.params.keys().map(String::as_str)))
+}

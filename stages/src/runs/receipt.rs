@@ -1,0 +1,193 @@
+//! What ran for a sample, as named facts, and how two samples differ in them.
+
+use std::fmt;
+use std::sync::LazyLock;
+
+use camino::Utf8Path;
+use regex::Regex;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::point::Sample;
+use super::record::{Host, Params, distinct, plain};
+
+/// The receipts of a sample by stage name: its services first, then the measurement.
+pub fn read(sample: &Sample) -> Vec<(String, Value)> {
+    let Some(record) = &sample.record else { return Vec::new() };
+    let mut folders: Vec<_> = record
+        .join("services")
+        .read_dir_utf8()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.into_path())
+        .collect();
+    folders.sort();
+    folders.push(record.clone());
+    let receipt = |folder: &Utf8Path| {
+        let receipt: Value = crate::text::read_json(&folder.join("receipt.json")).ok()?;
+        let stage = receipt["stage"].as_str().or(folder.file_name())?;
+        Some((stage.split(['@', '#']).next()?.to_owned(), receipt))
+    };
+    folders.iter().filter_map(|folder| receipt(folder)).collect()
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Difference {
+    pub what: String,
+    pub baseline: Option<String>,
+    pub candidate: Option<String>,
+}
+
+impl fmt::Display for Difference {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let side = |value: &Option<String>| value.clone().unwrap_or_else(|| "(absent)".into());
+        write!(f, "{}: {} -> {}", self.what, side(&self.baseline), side(&self.candidate))
+    }
+}
+
+/// Everything known about how a sample was taken, less what differs between any two runs.
+#[derive(Default)]
+pub struct Facts(Map<String, Value>);
+
+impl Facts {
+    pub fn new(sample: &Sample, params: &[&Params]) -> Self {
+        let mut facts = Self::default();
+        for (name, value) in params.iter().copied().flatten() {
+            facts.add(&format!("params.{name}"), value);
+        }
+        for (name, value) in &sample.settings {
+            facts.add(&format!("settings.{name}"), value);
+        }
+        let receipts = read(sample);
+        let ports: Vec<_> = receipts.iter().filter_map(|(_, receipt)| port(receipt)).collect();
+        for (stage, receipt) in &receipts {
+            facts.add_receipt(stage, receipt, &ports);
+        }
+        facts
+    }
+
+    pub fn of_value(name: &str, value: &Value) -> Self {
+        let mut facts = Self::default();
+        facts.add(name, value);
+        facts
+    }
+
+    pub fn rows(&self) -> impl Iterator<Item = (&str, String)> {
+        self.0.iter().map(|(name, value)| (name.as_str(), plain(value)))
+    }
+
+    pub fn differences(&self, candidate: &Self) -> Vec<Difference> {
+        let names = distinct(self.0.keys().chain(candidate.0.keys())).into_iter();
+        names
+            .filter(|name| self.0.get(*name) != candidate.0.get(*name))
+            .map(|name| Difference {
+                what: name.clone(),
+                baseline: self.0.get(name).map(plain),
+                candidate: candidate.0.get(name).map(plain),
+            })
+            .collect()
+    }
+
+    fn add(&mut self, name: &str, value: &Value) {
+        match value {
+            Value::Null => {}
+            Value::Object(table) => table.iter().for_each(|(key, value)| self.add(&format!("{name}.{key}"), value)),
+            _ => drop(self.0.insert(name.to_owned(), value.clone())),
+        }
+    }
+
+    fn add_receipt(&mut self, stage: &str, receipt: &Value, ports: &[&str]) {
+        let mut add = |name: &str, text: &str| self.add(&format!("{stage} {name}"), &steady(name, text, ports).into());
+        let table = |name: &str| receipt[name].as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+        table("image").for_each(|(key, value)| add(&format!("image {key}"), &plain(value)));
+        table("facts").for_each(|(key, value)| add(key, &plain(value)));
+        for (index, probe) in receipt["probes"].as_array().into_iter().flatten().enumerate() {
+            add(&format!("probe {}", index + 1), &plain(&probe["output"]));
+        }
+        options(&words(receipt)).iter().for_each(|(name, value)| add(name, &plain(value)));
+        for (name, value) in table("env").filter(|(name, _)| !is_per_run(name)) {
+            add(&format!("${name}"), &plain(value));
+        }
+        let host = Host::deserialize(&receipt["host"]).unwrap_or_default();
+        let gpus = host.gpu_summary();
+        self.add(
+            "host",
+            &serde_json::json!({ "name": host.name, "cpu": host.cpu, "gpus": gpus, "driver": host.driver }),
+        );
+    }
+}
+
+fn port(receipt: &Value) -> Option<&str> {
+    receipt["url"].as_str()?.strip_prefix("http://127.0.0.1:")
+}
+
+fn is_per_run(variable: &str) -> bool {
+    variable == "TMPDIR" || variable.starts_with("PIPE_") || variable.ends_with("_VISIBLE_DEVICES")
+}
+
+/// Hides the free ports and the attempt's folders, which are new in every trial.
+fn steady(name: &str, text: &str, ports: &[&str]) -> String {
+    static ADDRESS: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(127\.0\.0\.1|localhost):\d+").unwrap());
+    static ATTEMPT: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#"/[^\s"'=:,]*/attempts/[^\s"'/:,]+"#).unwrap());
+    if name.to_lowercase().rsplit(['-', '_', '$']).next() == Some("port") {
+        return "PORT".into();
+    }
+    let text = ADDRESS.replace_all(text, "$1:PORT");
+    let text = ATTEMPT.replace_all(&text, "CACHE");
+    text.split(' ').map(|word| if ports.contains(&word) { "PORT" } else { word }).collect::<Vec<_>>().join(" ")
+}
+
+/// The words of a receipt's command, looking inside `bash -c`.
+fn words(receipt: &Value) -> Vec<String> {
+    let argv: Vec<String> = receipt["argv"].as_array().into_iter().flatten().map(plain).collect();
+    let is_shell = argv.first().is_some_and(|program| program.ends_with("bash"));
+    let Some(at) = argv.iter().position(|word| is_shell && word == "-c") else { return argv };
+    let script = argv.get(at + 1).and_then(|script| shlex::split(script));
+    script.map_or_else(|| argv.clone(), |script| [&script, &argv[at + 2..]].concat())
+}
+
+/// Each option with the words that follow it, so that one changed argument is one difference.
+fn options(words: &[String]) -> Map<String, Value> {
+    let is_option = |word: &str| word.starts_with('-') && word.trim_start_matches('-').starts_with(char::is_alphabetic);
+    let mut options = Map::new();
+    for group in words.chunk_by(|_, next| !is_option(next)) {
+        let (name, mut values) = match group[0].split_once('=') {
+            _ if !is_option(&group[0]) => ("command", vec![group[0].as_str()]),
+            Some((name, value)) => (name, vec![value]),
+            None => (group[0].as_str(), Vec::new()),
+        };
+        values.extend(group[1..].iter().map(String::as_str));
+        let value = if values.is_empty() { "set".to_owned() } else { values.join(" ") };
+        let value = options.get(name).map_or(value.clone(), |earlier| format!("{}, {value}", plain(earlier)));
+        options.insert(name.to_owned(), value.into());
+    }
+    options
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn facts(script: &str, port: &str, driver: &str) -> Facts {
+        let receipt = json!({
+            "argv": ["bash", "-euo", "pipefail", "-c", script],
+            "env": { "TMPDIR": format!("/tmp/{port}"), "URL": format!("http://127.0.0.1:{port}/v1") },
+            "host": { "driver": driver },
+        });
+        let mut facts = Facts::default();
+        facts.add_receipt("server", &receipt, &[port]);
+        facts
+    }
+
+    #[test]
+    fn ports_and_attempt_folders_are_no_difference() {
+        let baseline = facts("serve 4001 --api-port 5001 --log /c/attempts/aa/out/log --batch 32", "4001", "570");
+        let candidate =
+            facts("serve 4002 --api-port 5002 --log /c/attempts/bb/out/log --batch=64 --eager", "4002", "580");
+        let found: Vec<_> = baseline.differences(&candidate).iter().map(ToString::to_string).collect();
+        assert_eq!(found, ["server --batch: 32 -> 64", "host.driver: 570 -> 580", "server --eager: (absent) -> set"]);
+    }
+}
