@@ -1,6 +1,7 @@
 //! The files that an AIPerf run leaves in its artifact folder.
 
 pub mod records;
+pub mod server_metrics;
 pub mod summary;
 
 use std::fs::File;
@@ -45,11 +46,15 @@ impl Export {
 }
 
 /// The folder that holds the records: this one, or its first child that does, as AIPerf sometimes nests a run.
-pub fn run_folder(artifacts: &Utf8Path) -> Option<Utf8PathBuf> {
-    let holds_records = |folder: &Utf8PathBuf| stored(&folder.join(RECORDS)).is_some();
-    Some(artifacts.to_owned()).filter(holds_records).or_else(|| {
-        artifacts.read_dir_utf8().ok()?.flatten().map(|child| child.into_path()).filter(holds_records).min()
-    })
+fn run_folder(artifacts: &Utf8Path) -> Option<Utf8PathBuf> {
+    if holds_records(artifacts) {
+        return Some(artifacts.to_owned());
+    }
+    artifacts.read_dir_utf8().ok()?.flatten().map(|child| child.into_path()).filter(|child| holds_records(child)).min()
+}
+
+pub fn holds_records(folder: &Utf8Path) -> bool {
+    stored(&folder.join(RECORDS)).is_some()
 }
 
 fn stored(path: &Utf8Path) -> Option<Utf8PathBuf> {

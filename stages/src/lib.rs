@@ -6,12 +6,15 @@ pub mod aiperf_export;
 pub mod aiperf_progress;
 pub mod compare;
 pub mod http;
+mod json_outline;
 pub mod judge;
 pub mod outcome;
+pub mod power;
 pub mod profile;
 pub mod progress;
 pub mod regression;
 pub mod report;
+pub mod rollup;
 pub mod runs;
 pub mod stats;
 pub mod text;
@@ -34,6 +37,10 @@ pub enum Command {
     Report(report::Args),
     /// Size a request trace: lengths, best cache hit rate and the context window that it needs
     Trace(trace::Args),
+    /// Sample the power of GPUs until stopped by a signal
+    Power(power::Args),
+    /// Summarise an AIPerf run as InferenceX does, and judge it
+    Rollup(Box<rollup::Args>),
 }
 
 impl Command {
@@ -44,6 +51,8 @@ impl Command {
             Self::Compare(args) => compare::run(args),
             Self::Report(args) => report::run(args),
             Self::Trace(args) => trace::run(args),
+            Self::Power(args) => power::run(args),
+            Self::Rollup(args) => rollup::run(*args),
         }
     }
 }

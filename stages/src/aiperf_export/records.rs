@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Read};
+use std::ops::Range;
 
 use rayon::prelude::*;
 use serde::Deserialize;
@@ -136,6 +137,13 @@ impl Records {
         }
         self.damage = self.damage.or(later.damage);
         self
+    }
+
+    /// From the start of the first request to the end of the last, in Unix nanoseconds.
+    pub fn measured_ns(&self) -> Option<Range<u64>> {
+        let start = self.requests.iter().map(|request| request.start_ns).filter(|ns| *ns > 0).min()?;
+        let end = self.requests.iter().map(|request| request.end_ns).max()?;
+        (start < end).then_some(start..end)
     }
 
     /// The sum of one count over the requests, or `None` if none has it.

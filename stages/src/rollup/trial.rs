@@ -1,0 +1,125 @@
+//! What a measurement's record folder says of its trial: the services' GPUs and settings, and the companions' verdicts.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::ensure;
+use camino::{Utf8Path, Utf8PathBuf};
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::server_log::ServerLog;
+use crate::outcome::Outcome;
+
+/// These differ between any two trials, or are secrets.
+const NOT_SETTINGS: &[&str] = &["--host", "--port", "--api-key", "--admin-api-key", "--hf-token"];
+
+#[derive(Default)]
+pub struct Trial {
+    pub logs: Vec<ServerLog>,
+    pub gpus: u64,
+    pub settings: Map<String, Value>,
+    pub companions: Vec<Outcome>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Receipt {
+    argv: Vec<String>,
+    env: BTreeMap<String, Value>,
+    /// Only a service that was started has one.
+    process: Option<Process>,
+    image: Value,
+    facts: Map<String, Value>,
+    gpus: Vec<String>,
+    host: Value,
+    url: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Process {
+    argv: Vec<String>,
+}
+
+impl Trial {
+    pub fn read(record: &Utf8Path) -> anyhow::Result<Self> {
+        ensure!(record.is_dir(), "{record} is not a measurement's record folder");
+        let mut trial = Self::default();
+        let (mut gpus, mut settings) = (BTreeSet::new(), Vec::new());
+        for folder in children(&record.join("services")).iter().filter(|folder| folder.join("receipt.json").is_file()) {
+            let receipt: Receipt = crate::text::read_json(&folder.join("receipt.json"))?;
+            let is_warmup = receipt.url.is_none() && receipt.process.is_none();
+            if is_warmup {
+                continue;
+            }
+            let log = folder.join("log").is_file().then(|| ServerLog::read(&folder.join("log"))).transpose()?;
+            gpus.extend(receipt.gpus.iter().map(|gpu| (receipt.host["name"].to_string(), gpu.clone())));
+            let mut own = log.as_ref().map(ServerLog::settings).unwrap_or_default();
+            own.extend(receipt.settings());
+            settings.push((folder.file_name().unwrap_or_default().to_owned(), own));
+            trial.logs.extend(log);
+        }
+        let several = settings.len() > 1;
+        for (service, own) in settings {
+            let named = |name| if several { format!("{service}: {name}") } else { name };
+            trial.settings.extend(own.into_iter().map(|(name, value)| (named(name), value)));
+        }
+        trial.gpus = gpus.len() as u64;
+        let companions = children(&record.join("companions"));
+        trial.companions = companions.iter().filter_map(|folder| Outcome::read(&folder.join("out")).ok()).collect();
+        Ok(trial)
+    }
+}
+
+fn children(folder: &Utf8Path) -> Vec<Utf8PathBuf> {
+    let mut paths: Vec<_> =
+        folder.read_dir_utf8().into_iter().flatten().flatten().map(|entry| entry.into_path()).collect();
+    paths.sort();
+    paths
+}
+
+impl Receipt {
+    fn settings(self) -> Map<String, Value> {
+        let mut settings = self.facts;
+        settings.extend(self.image.get("name").map(|name| ("image".into(), name.clone())));
+        // The running process tells the truth about a wrapper script, unless the engine has retitled itself.
+        let running = self.process.map(|process| options(&process.argv)).filter(|options| !options.is_empty());
+        settings.extend(running.unwrap_or_else(|| options(&self.argv)));
+        settings.extend(self.env);
+        settings
+    }
+}
+
+/// Each option of a command with the words after it, or `true` if there are none.
+fn options(argv: &[String]) -> Map<String, Value> {
+    if let [shell, .., flag, script] = argv
+        && shell.ends_with("sh")
+        && flag == "-c"
+    {
+        return options(&shlex::split(script).unwrap_or_default());
+    }
+    let is_option =
+        |word: &String| word.trim_start_matches('-').starts_with(char::is_alphabetic) && word.starts_with('-');
+    let groups = argv.chunk_by(|_, next| !is_option(next)).filter(|words| is_option(&words[0]));
+    let options = groups.map(|words| match words[0].split_once('=') {
+        Some((name, value)) => (name.to_owned(), value.into()),
+        None if words.len() == 1 => (words[0].clone(), true.into()),
+        None => (words[0].clone(), words[1..].join(" ").into()),
+    });
+    options.filter(|(name, _)| !NOT_SETTINGS.contains(&name.as_str())).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn options_are_read_from_argv_or_from_a_shell_line() {
+        let line = "serve m --port 8001 --eager -np 4 --sizes 1 2 --budget -1 --dtype=fp8 --api-key k --name 'a b'";
+        let expected = json!({ "--eager": true, "-np": "4", "--sizes": "1 2", "--budget": "-1", "--dtype": "fp8", "--name": "a b" });
+        assert_eq!(Value::from(options(&shlex::split(line).unwrap())), expected);
+        assert_eq!(Value::from(options(&["bash", "-euo", "pipefail", "-c", line].map(String::from))), expected);
+    }
+}
