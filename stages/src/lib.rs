@@ -5,24 +5,32 @@
 pub mod aiperf_export;
 pub mod aiperf_progress;
 pub mod compare;
+pub mod git;
 pub mod http;
+pub mod hub;
 mod json_outline;
 pub mod judge;
+pub mod options;
 pub mod outcome;
 pub mod power;
 pub mod profile;
 pub mod progress;
 pub mod regression;
+pub mod replay;
 pub mod report;
 pub mod rollup;
 pub mod runs;
 pub mod stats;
+mod templates;
 pub mod text;
 pub mod trace;
+pub mod warmup;
 
 use std::process::ExitCode;
 
 use include_dir::{Dir, include_dir};
+
+pub use self::templates::add_template_functions;
 
 /// The library: one `NAME.toml` a stage, beside the scripts and locks that they mention.
 pub static LIBRARY: Dir = include_dir!("$CARGO_MANIFEST_DIR/library");
@@ -35,6 +43,21 @@ pub enum Command {
     Compare(compare::Args),
     /// Write a run, or InferenceX's result files, as an HTML page, Markdown or CSV
     Report(report::Args),
+    /// Run AIPerf against a server, follow it, and judge its export
+    #[command(hide = true)]
+    Replay(Box<replay::Args>),
+    /// Fill AIPerf's dataset cache without a server
+    #[command(hide = true)]
+    PrepareDataset(replay::prepare::Args),
+    /// Check a server's model, and ask for one completion
+    #[command(hide = true)]
+    Warmup(warmup::Args),
+    /// Resolve or export one commit of a repository
+    #[command(hide = true, subcommand)]
+    Git(git::Args),
+    /// Print the commit of a Hugging Face branch or tag
+    #[command(hide = true)]
+    HubResolve(hub::Args),
     /// Size a request trace: lengths, best cache hit rate and the context window that it needs
     Trace(trace::Args),
     /// Sample the power of GPUs until stopped by a signal
@@ -50,6 +73,11 @@ impl Command {
             Self::Profile(args) => profile::run(args),
             Self::Compare(args) => compare::run(args),
             Self::Report(args) => report::run(args),
+            Self::Replay(args) => replay::run(*args),
+            Self::PrepareDataset(args) => replay::prepare::run(args),
+            Self::Warmup(args) => warmup::run(args),
+            Self::Git(args) => git::run(args),
+            Self::HubResolve(args) => hub::run(args),
             Self::Trace(args) => trace::run(args),
             Self::Power(args) => power::run(args),
             Self::Rollup(args) => rollup::run(*args),

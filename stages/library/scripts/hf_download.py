@@ -1,0 +1,33 @@
+"""Downloads one commit of a repository into the user's Hugging Face cache, and links ./snapshot to it."""
+
+import json
+import sys
+from pathlib import Path
+
+from huggingface_hub import snapshot_download
+
+
+def publish(snapshot: Path, repo: str, revision: str, mount: Path) -> None:
+    Path("snapshot").symlink_to(snapshot)
+    Path("data.json").write_text(json.dumps({"format": 1, "repo": repo, "revision": revision, "mount": str(mount)}))
+
+
+def main(kind: str, repo: str, commit: str, include: str, exclude: str, local: str = "") -> None:
+    if local:
+        if not Path(local).is_dir():
+            sys.exit(f"{local} is not a folder")
+        publish(Path(local), repo, "local", mount=Path(local))
+        return
+    allow, ignore = json.loads(include) or None, json.loads(exclude) or None
+    snapshot = Path(
+        snapshot_download(repo, repo_type=kind, revision=commit, allow_patterns=allow, ignore_patterns=ignore)
+    )
+    files = sorted(path.relative_to(snapshot) for path in snapshot.rglob("*") if path.is_file())
+    if not files:
+        sys.exit(f"no file of {repo} matches {include}")
+    Path("files.txt").write_text("".join(f"snapshot/{name}\n" for name in files))
+    # A snapshot's files are links to other parts of the cache, so a container needs all of it.
+    publish(snapshot.absolute(), repo, commit, mount=snapshot.absolute().parents[2])
+
+
+main(*sys.argv[1:])

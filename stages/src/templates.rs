@@ -1,0 +1,83 @@
+//! The functions that library stages call in their templates.
+
+use anyhow::{Context, bail};
+use minijinja::value::{Kwargs, Serde};
+use minijinja::{Environment, Error, ErrorKind};
+use serde_json::Value;
+
+use crate::options::Options;
+use crate::replay::command::Command;
+
+pub fn add_template_functions(environment: &mut Environment) {
+    environment.add_function("flags", |layers: minijinja::Value, kwargs: Kwargs| {
+        let keyword = |name| kwargs.get::<Option<minijinja::Value>>(name).map(Option::unwrap_or_default);
+        let (fixed, reserved, negate) = (keyword("fixed")?, keyword("reserved")?, keyword("negate")?);
+        kwargs.assert_all_used()?;
+        returned(|| flags(read(&layers)?, read(&fixed)?, read(&reserved)?, negate.is_true()))
+    });
+    environment.add_test("commit", crate::git::is_commit);
+    environment.add_function("without_timing", |command: minijinja::Value| {
+        returned(|| Ok(read::<Command>(&command)?.without_timing()))
+    });
+}
+
+fn read<T: serde::de::DeserializeOwned>(value: &minijinja::Value) -> anyhow::Result<T> {
+    serde_json::from_value(serde_json::to_value(value)?).with_context(|| format!("cannot use {value}"))
+}
+
+fn returned<T: serde::Serialize>(call: impl FnOnce() -> anyhow::Result<T>) -> Result<minijinja::Value, Error> {
+    call().map(|value| Serde(value).into()).map_err(|e| Error::new(ErrorKind::InvalidOperation, format!("{e:#}")))
+}
+
+/// The words of `layers`, later ones winning, after those of `fixed`. No layer may name an option of `fixed`, nor one
+/// of their other spellings in `reserved`. With `negate`, a false `enable-x` is `--no-enable-x`, for a program that
+/// turns features on by itself.
+fn flags(layers: Vec<Value>, fixed: Value, reserved: Option<Vec<String>>, negate: bool) -> anyhow::Result<Vec<String>> {
+    let mut options = Options::default();
+    for layer in &layers {
+        options.apply(layer)?;
+        for (name, value) in layer.as_object().into_iter().flatten() {
+            let name = name.trim_start_matches('-');
+            if negate && value == false && name.starts_with("enable") {
+                options.replace(&format!("--no-{name}"), vec![Vec::new()]);
+            }
+        }
+    }
+    let fixed_names = fixed.as_object().into_iter().flat_map(|table| table.keys());
+    if let Some(name) = fixed_names.chain(reserved.iter().flatten()).find(|name| options.has(name)) {
+        bail!(
+            "the option `{name}` cannot be set directly, or the result would be labelled wrongly; \
+             use the params model, model_path, tp, pp, ep and context"
+        );
+    }
+    let mut first = Options::default();
+    first.apply(&fixed)?;
+    Ok([first.into_words(), options.into_words()].concat())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn render(expression: &str) -> Result<String, Error> {
+        let mut environment = Environment::new();
+        add_template_functions(&mut environment);
+        environment.render_str(&format!("{{{{ {expression} | join(' ') }}}}"), ())
+    }
+
+    #[test]
+    fn fixed_options_come_first_and_cannot_be_overridden() {
+        assert_eq!(render("flags([{'a': 1}, none], fixed={'port': 80, 'len': none})").unwrap(), "--port 80 --a 1");
+        for layer in ["{'max_len': 1}", "['-tp', '2']"] {
+            let error = render(&format!("flags([{layer}], fixed={{'max-len': none}}, reserved=['tp'])")).unwrap_err();
+            assert!(error.to_string().contains("cannot be set directly"), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_feature_that_is_on_by_default_is_turned_off_aloud() {
+        let layers = "[{'enable-cache': true, 'eager': true}, {'enable-cache': false, 'eager': false}]";
+        assert_eq!(render(&format!("flags({layers}, negate=true)")).unwrap(), "--no-enable-cache");
+        assert_eq!(render(&format!("flags({layers})")).unwrap(), "");
+    }
+}
