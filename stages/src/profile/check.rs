@@ -103,12 +103,14 @@ impl Checker {
         let shows_gpu =
             |facts: &Facts| facts.header.lists_gpus || facts.calls_gpu_runtime || !facts.kernels.by_name.is_empty();
         let device = self.device.unwrap_or(if whole().any(shows_gpu) { Device::Gpu } else { Device::Cpu });
-        let mut reasons = Vec::new();
+        let (mut reasons, mut fragments) = (Vec::new(), Vec::new());
         let mut by_rank = BTreeMap::<_, Vec<_>>::new();
         for file in files {
             match &self.read[file] {
                 Err(error) => reasons.push(format!("{} cannot be read: {error:#}", file.name)),
-                Ok(facts) if facts.captures_graphs && facts.host_steps.is_empty() => {}
+                Ok(facts) if facts.captures_graphs && facts.host_steps.is_empty() => {
+                    fragments.push(format!("{} is a graph capture from start-up, not a rank's trace", file.name));
+                }
                 Ok(facts) => match files::rank(&file.name, facts.header.rank) {
                     Ok(rank) => by_rank.entry(rank).or_default().push((file, facts)),
                     Err(error) => reasons.push(format!("{} {error}", file.name)),
@@ -126,6 +128,7 @@ impl Checker {
         let missing: Vec<_> = (0..count).filter(|rank| !by_rank.contains_key(&Some(*rank))).collect();
         let is_final = reasons.is_empty() && missing.is_empty();
         reasons.extend(summary::of_ranks(&missing, "no whole trace"));
+        reasons.extend(fragments.into_iter().filter(|_| !missing.is_empty()));
 
         let (mut good, mut idle) = (Vec::new(), Vec::new());
         for (rank, traces) in by_rank {

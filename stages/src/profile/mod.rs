@@ -2,6 +2,7 @@
 
 mod capture;
 mod check;
+mod event;
 mod files;
 mod measurement;
 mod profiler;

@@ -1,9 +1,8 @@
 //! Reads a Chrome trace of any size in a fixed amount of memory.
 //!
-//! One thread unzips while another parses. Serde is several times faster on a slice than on a reader, so this walks
+//! One thread unzips while others parse. Serde is several times faster on a slice than on a reader, so this walks
 //! the two outer levels of the document itself and hands Serde one value at a time.
 
-use std::borrow::Cow;
 use std::io::{ErrorKind, Read};
 use std::sync::mpsc::{Receiver, sync_channel};
 
@@ -11,45 +10,14 @@ use anyhow::{Context, anyhow, bail, ensure};
 use camino::Utf8Path;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
-use serde_json::value::RawValue;
 
-const BLOCK: usize = 256 << 10;
+use super::event::{self, Event, Item};
+
+const BLOCK: usize = 1 << 20;
+const PARTS_PER_BLOCK: usize = 16;
 /// A single event or header field.
 const LARGEST_VALUE: usize = 16 << 20;
 const CUT_SHORT: &str = "it is cut short";
-
-/// Most events are of no interest, so their fields stay unparsed.
-#[derive(Deserialize)]
-#[serde(expecting = "a trace event")]
-pub struct Event<'a> {
-    #[serde(borrow, default)]
-    pub ph: Cow<'a, str>,
-    #[serde(borrow, default)]
-    pub cat: Cow<'a, str>,
-    #[serde(borrow, default)]
-    pub name: Cow<'a, str>,
-    pub tid: Option<&'a RawValue>,
-    ts: Option<&'a RawValue>,
-    dur: Option<&'a RawValue>,
-    args: Option<&'a RawValue>,
-}
-
-impl Event<'_> {
-    /// Start and duration in microseconds.
-    pub fn time(&self) -> (f64, f64) {
-        let number = |raw: Option<&RawValue>| raw.and_then(|raw| raw.get().parse().ok()).unwrap_or(0.0);
-        (number(self.ts), f64::max(number(self.dur), 0.0))
-    }
-
-    /// The id that a kernel shares with the call that launched it.
-    pub fn correlation(&self) -> Option<u64> {
-        #[derive(Deserialize)]
-        struct Args {
-            correlation: u64,
-        }
-        serde_json::from_str(self.args?.get()).ok().map(|Args { correlation }| correlation)
-    }
-}
 
 #[derive(Debug, Default)]
 pub struct Header {
@@ -71,7 +39,7 @@ pub fn read(path: &Utf8Path, on_event: impl FnMut(&Event)) -> anyhow::Result<Hea
 
 fn parse(mut source: impl Read + Send, block_size: usize, on_event: impl FnMut(&Event)) -> anyhow::Result<Header> {
     std::thread::scope(|scope| {
-        let (sender, blocks) = sync_channel(4);
+        let (sender, blocks) = sync_channel(2);
         scope.spawn(move || {
             loop {
                 let mut block = Vec::with_capacity(block_size);
@@ -81,7 +49,7 @@ fn parse(mut source: impl Read + Send, block_size: usize, on_event: impl FnMut(&
                 }
             }
         });
-        Cursor { blocks, buffer: Vec::new(), at: 0 }.document(on_event)
+        Cursor { blocks, buffer: Vec::new(), at: 0, part_size: block_size / PARTS_PER_BLOCK, is_fresh: false }.document(on_event)
     })
 }
 
@@ -89,6 +57,9 @@ struct Cursor {
     blocks: Receiver<std::io::Result<Vec<u8>>>,
     buffer: Vec<u8>,
     at: usize,
+    part_size: usize,
+    /// The buffer has been refilled since it was last parsed in parallel.
+    is_fresh: bool,
 }
 
 impl Cursor {
@@ -105,7 +76,7 @@ impl Cursor {
             match key.as_str() {
                 "traceEvents" => {
                     has_events = true;
-                    cursor.each(b'[', b']', |cursor| cursor.event(&mut on_event))?;
+                    cursor.each(b'[', b']', |cursor| cursor.events(&mut on_event))?;
                 }
                 "distributedInfo" => {
                     if let Some(Distributed { rank, world_size }) = cursor.value()? {
@@ -140,10 +111,14 @@ impl Cursor {
         self.expect(close)
     }
 
-    fn event(&mut self, on_event: &mut impl FnMut(&Event)) -> anyhow::Result<()> {
+    /// One item or more. The last is parsed alone, which deals with the ends of blocks and of the list, and with errors.
+    fn events(&mut self, on_event: &mut impl FnMut(&Event)) -> anyhow::Result<()> {
+        if std::mem::take(&mut self.is_fresh) {
+            self.at += event::parse_leading(&self.buffer[self.at..], self.part_size, on_event);
+        }
         self.advance(|rest| {
-            let (event, length) = first(rest)?;
-            on_event(&event);
+            let (item, length) = first::<Item>(rest)?;
+            item.into_event().iter().for_each(&mut *on_event);
             Ok(((), length))
         })
     }
@@ -199,6 +174,7 @@ impl Cursor {
     /// At least doubles what is unread, so that retries take linear time. False at the end of the file.
     fn refill(&mut self) -> anyhow::Result<bool> {
         self.buffer.drain(..std::mem::take(&mut self.at));
+        self.is_fresh = true;
         let unread = self.buffer.len();
         while self.buffer.len() <= (2 * unread).min(LARGEST_VALUE)
             && let Ok(block) = self.blocks.recv()
@@ -226,19 +202,22 @@ mod tests {
     use super::*;
 
     const TRACE: &str = r#" {"a": -1.5e+3, "traceEvents": [
-        {"args": {"s": "}],\"{", "correlation": 7}, "ph": "X", "name": "é\n", "ts": 1.25e2, "dur": 3}, {}
-      ], "baseTimeNanoseconds": 123456789, "distributedInfo": {"rank": 3}}"#;
+        {"args": {"s": "}, {}, {\"", "correlation": 7}, "ph": "X", "cat": "kernel", "name": "é\n", "ts": 1.25e2, "dur": 3},
+        {"ph": "M", "args": {"inner": [{}, {"ph": "X", "name": "nested"}, {"ph": "X", "name": "nested"}, {}]}},
+        {"ph": "X", "name": "b"} , {"ph": "X", "name": "c"},{"ph": "X", "name": "d"}
+      ], "more": [{}, {"ph": "X", "name": "outside"}, {}], "baseTimeNanoseconds": 123456789, "distributedInfo": {"rank": 3}}"#;
 
     #[test]
-    fn blocks_may_end_anywhere() {
-        for block_size in 1..=TRACE.len() {
+    fn blocks_and_parts_may_end_anywhere() {
+        for block_size in 1..=TRACE.len() * PARTS_PER_BLOCK {
             let mut events = Vec::new();
             let header = parse(TRACE.as_bytes(), block_size, |event| {
-                events.push((event.name.to_string(), event.time(), event.correlation()));
+                events.push((event.name.to_string(), event.start, event.duration, event.correlation));
             });
             let header = header.unwrap();
             assert_eq!((header.base_ns, header.rank), (123456789, Some(3)));
-            assert_eq!(events, [("é\n".into(), (125.0, 3.0), Some(7)), (String::new(), (0.0, 0.0), None)]);
+            assert_eq!(events[0], ("é\n".into(), 125.0, 3.0, Some(7)));
+            assert_eq!(events[1..].iter().map(|event| &*event.0).collect::<String>(), "bcd", "{block_size}");
         }
     }
 
@@ -249,7 +228,7 @@ mod tests {
         }
         for bad in [r#"{"traceEvents": [{},]}"#, r#"{"traceEvents": [{} {}]}"#, r#"{"traceEvents": []} x"#, "{}", "[]"]
         {
-            assert!(parse(bad.as_bytes(), 7, |_| ()).is_err(), "{bad}");
+            assert!(parse(bad.as_bytes(), 64, |_| ()).is_err(), "{bad}");
         }
     }
 

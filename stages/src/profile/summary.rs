@@ -160,7 +160,7 @@ pub fn warnings(ranks: &[(usize, &Facts)], device: Device) -> Vec<String> {
             facts.graph_launches_with_kernels * 2 < facts.graph_launches
         }),
         ("no kernel that correlates to an operator, which TraceLens needs", |facts| !facts.kernels_correlate),
-        ("no kernel within any step", |facts| !facts.host_steps.is_empty() && !facts.steps_hold_kernels),
+        ("no step that launches a kernel", |facts| !facts.host_steps.is_empty() && !facts.steps_launch_kernels),
     ];
     let findings = anywhere.into_iter().chain(on_gpu.into_iter().filter(|_| device == Device::Gpu));
     let warning = |(text, applies): Finding| {

@@ -6,7 +6,8 @@ use camino::Utf8Path;
 use regex::Regex;
 use rustc_hash::FxHashMap;
 
-use super::stream::{self, Event, Header};
+use super::event::Event;
+use super::stream::{self, Header};
 
 /// The annotations of one engine step in vLLM, SGLang and ATOM.
 static STEP: LazyLock<Regex> = LazyLock::new(|| {
@@ -23,7 +24,7 @@ pub struct Facts {
     /// The first event's time, as Unix nanoseconds.
     pub start_ns: Option<u64>,
     pub kernels: Work,
-    /// Each without the operators that it calls. Incomplete if there are kernels.
+    /// Each without the operators that it calls.
     pub operators: Work,
     pub calls_gpu_runtime: bool,
     pub kernels_correlate: bool,
@@ -33,7 +34,7 @@ pub struct Facts {
     /// As the host saw them. It may only queue the work, so a step can take far longer on the GPU.
     pub host_steps: Vec<Step>,
     pub gpu_steps: Vec<Step>,
-    pub steps_hold_kernels: bool,
+    pub steps_launch_kernels: bool,
 }
 
 #[derive(Debug, Default)]
@@ -74,8 +75,10 @@ struct Tally {
     /// Kernels, copies and fills. They overlap across streams and come in no promised order.
     on_gpu: Vec<Interval>,
     kernel_ids: IdSet,
-    runtime_ids: IdSet,
+    launch_ids: IdSet,
     graph_launch_ids: Vec<u64>,
+    /// Thinned out, since they are only compared with steps.
+    launch_times: Vec<f64>,
 }
 
 /// Packed, since this is the one thing that is kept of every kernel.
@@ -97,29 +100,30 @@ struct Thread {
 
 impl Tally {
     fn add(&mut self, event: &Event) {
-        if event.ph != "X" || event.cat == "python_function" {
-            return;
-        }
-        let (start, duration) = event.time();
+        let Event { start, duration, .. } = *event;
         self.first_event = Some(self.first_event.map_or(start, |first| first.min(start)));
         let interval = Interval { start, duration: duration as f32 };
-        match &*event.cat {
+        match &*event.category {
             "kernel" => {
                 self.kernels.add(&event.name, duration);
                 self.on_gpu.push(interval);
-                self.kernel_ids.extend(event.correlation());
+                self.kernel_ids.extend(event.correlation);
             }
             "gpu_memcpy" | "gpu_memset" => self.on_gpu.push(interval),
             "cuda_runtime" | "cuda_driver" => {
                 self.facts.calls_gpu_runtime = true;
-                let id = event.correlation();
-                self.runtime_ids.extend(id);
-                self.graph_launch_ids.extend(id.filter(|_| event.name.contains("GraphLaunch")));
+                if event.name.contains("Launch") {
+                    self.launch_ids.extend(event.correlation);
+                    self.graph_launch_ids.extend(event.correlation.filter(|_| event.name.contains("Graph")));
+                    if self.launch_times.last().is_none_or(|last| (start - last).abs() > 100.0) {
+                        self.launch_times.push(start);
+                    }
+                }
             }
-            "cpu_op" => self.add_operator(event, start, duration),
+            "cpu_op" => self.add_operator(event),
             "user_annotation" | "gpu_user_annotation" if STEP.is_match(&event.name) => {
                 let Facts { host_steps, gpu_steps, .. } = &mut self.facts;
-                let steps = if event.cat == "user_annotation" { host_steps } else { gpu_steps };
+                let steps = if event.category == "user_annotation" { host_steps } else { gpu_steps };
                 steps.push(Step { start, end: start + duration, is_decode: DECODE_STEP.is_match(&event.name) });
             }
             "user_annotation" => self.facts.captures_graphs |= event.name.starts_with("capture_"),
@@ -128,8 +132,8 @@ impl Tally {
     }
 
     /// Torch writes each thread's operators in the order in which they start, so a stack finds the caller.
-    fn add_operator(&mut self, event: &Event, start: f64, duration: f64) {
-        let id = event.tid.map_or("", |tid| tid.get());
+    fn add_operator(&mut self, event: &Event) {
+        let Event { thread: id, start, duration, .. } = *event;
         let index = self.threads.iter().position(|thread| thread.id == id).unwrap_or_else(|| {
             self.threads.push(Thread { id: id.into(), ..Thread::default() });
             self.threads.len() - 1
@@ -155,22 +159,23 @@ impl Tally {
             busy += f64::max(end - start.max(last), 0.0);
             last = end.max(last);
         }
-        let holds_kernels = |step: &Step| {
-            let next = self.on_gpu.partition_point(|interval| interval.start < step.start);
-            self.on_gpu.get(next).is_some_and(|interval| interval.start <= step.end)
+        self.launch_times.sort_unstable_by(f64::total_cmp);
+        let launches_kernels = |step: &Step| {
+            let next = self.launch_times.partition_point(|time| *time < step.start);
+            self.launch_times.get(next).is_some_and(|time| *time <= step.end)
         };
         let busiest = self.threads.iter().max_by(|a, b| a.busy.total_cmp(&b.busy));
         Facts {
             start_ns: self.first_event.map(|first| header.base_ns.saturating_add((first * 1e3) as u64)),
             header,
-            kernels_correlate: !self.threads.is_empty() && self.kernel_ids.intersects(&self.runtime_ids),
+            kernels_correlate: !self.threads.is_empty() && self.kernel_ids.intersects(&self.launch_ids),
             graph_launches: self.graph_launch_ids.len(),
             graph_launches_with_kernels: self
                 .graph_launch_ids
                 .iter()
                 .filter(|id| self.kernel_ids.contains(**id))
                 .count(),
-            steps_hold_kernels: host_steps.iter().chain(&gpu_steps).any(holds_kernels),
+            steps_launch_kernels: host_steps.iter().any(launches_kernels),
             host_steps,
             gpu_steps,
             kernels: Work { by_name: self.kernels.totals, busy, span: last },

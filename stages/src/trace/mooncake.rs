@@ -52,40 +52,58 @@ fn parse(number: usize, line: &str) -> anyhow::Result<Record<'_>> {
 }
 
 pub fn read(text: &str, first: usize, block_size: Option<u64>) -> anyhow::Result<Trace> {
-    let mut lines = lines(text).take(first).peekable();
-    let (mut requests, mut sessions) = (Vec::new(), Vec::<Session>::new());
-    let mut session_by_id = FxHashMap::default();
-    let (mut prefixes, mut shared_blocks, mut block_sizes) = (Prefixes::default(), Vec::new(), BlockSizes::default());
-    while lines.peek().is_some() {
+    let mut lines = lines(text).take(first);
+    let mut parse_batch = || -> Vec<_> {
         let batch: Vec<_> = lines.by_ref().take(BATCH).collect();
-        let records: Vec<_> = batch.par_iter().map(|&(number, line)| parse(number, line)).collect();
-        for (record, (number, _)) in records.into_iter().zip(batch) {
-            let record = record?;
-            let Some(Tokens(input @ 1..)) = record.input_length else {
-                bail!("line {number} has no input_length above 0; prompts given as text or messages cannot be sized");
-            };
-            let (input, output) = (u64::from(input), u64::from(record.output_length.unwrap_or_default().0));
-            let blocks = record.hash_ids.unwrap_or_default();
-            block_sizes.narrow(number, input, blocks.len() as u64);
-            let index = match record.session_id {
-                Some(SessionId(id)) if !id.is_empty() => *session_by_id.entry(id).or_insert(sessions.len()),
-                _ => sessions.len(),
-            };
-            if index == sessions.len() {
-                sessions.push(Session::default());
-                // Later turns follow a reply of the server, so only first turns can be shared between sessions.
-                shared_blocks.push((requests.len(), prefixes.insert(&blocks) as u64));
-            }
-            let Session { turns, tokens } = sessions[index];
-            requests.push(Request { session: index, turn: turns, prompt: tokens + input, output, cached: tokens });
-            sessions[index] = Session { turns: turns + 1, tokens: tokens + input + output };
-        }
+        batch.into_par_iter().map(|(number, line)| (number, parse(number, line))).collect()
+    };
+    let (mut builder, mut batch) = (Builder::default(), parse_batch());
+    while !batch.is_empty() {
+        let add_batch = || batch.into_iter().try_for_each(|(number, record)| builder.add(number, record?));
+        let (added, next) = rayon::join(add_batch, &mut parse_batch);
+        batch = added.map(|()| next)?;
     }
+    let Builder { mut requests, sessions, shared_blocks, block_sizes, .. } = builder;
     let block_size = block_sizes.choose(block_size)?;
-    for (index, blocks) in shared_blocks {
-        requests[index].cached = requests[index].prompt.min(blocks * block_size);
+    for (request, blocks) in requests.iter_mut().filter(|request| request.turn == 0).zip(shared_blocks) {
+        request.cached = request.prompt.min(blocks * block_size);
     }
     Ok(Trace { kind: Kind::Mooncake, requests, sessions: sessions.len(), block_size })
+}
+
+#[derive(Default)]
+struct Builder<'a> {
+    requests: Vec<Request>,
+    sessions: Vec<Session>,
+    session_by_id: FxHashMap<Cow<'a, str>, usize>,
+    prefixes: Prefixes,
+    /// Of each session's first turn. Later turns follow a reply of the server, so no other session has them.
+    shared_blocks: Vec<u64>,
+    block_sizes: BlockSizes,
+}
+
+impl<'a> Builder<'a> {
+    fn add(&mut self, line: usize, record: Record<'a>) -> anyhow::Result<()> {
+        let Some(Tokens(input @ 1..)) = record.input_length else {
+            bail!("line {line} has no input_length above 0; prompts given as text or messages cannot be sized");
+        };
+        let (input, output) = (u64::from(input), u64::from(record.output_length.unwrap_or_default().0));
+        let blocks = record.hash_ids.unwrap_or_default();
+        self.block_sizes.narrow(line, input, blocks.len() as u64);
+        let new_session = self.sessions.len();
+        let session = match record.session_id {
+            Some(SessionId(id)) if !id.is_empty() => *self.session_by_id.entry(id).or_insert(new_session),
+            _ => new_session,
+        };
+        if session == new_session {
+            self.sessions.push(Session::default());
+            self.shared_blocks.push(self.prefixes.insert(&blocks) as u64);
+        }
+        let Session { turns, tokens } = self.sessions[session];
+        self.requests.push(Request { session, turn: turns, prompt: tokens + input, output, cached: tokens });
+        self.sessions[session] = Session { turns: turns + 1, tokens: tokens + input + output };
+        Ok(())
+    }
 }
 
 /// Copies the first records, one for each item of `keep`, where that is true.

@@ -1,5 +1,8 @@
 //! The prompts seen so far, as a prefix cache that never evicts would hold them.
 
+use std::collections::hash_map::Entry;
+use std::ops::Range;
+
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
 
@@ -12,36 +15,41 @@ impl TryFrom<serde_json::Number> for BlockId {
     type Error = String;
 
     fn try_from(number: serde_json::Number) -> Result<Self, String> {
-        let id = number.as_u64().or(number.as_i64().map(i64::cast_unsigned));
-        id.map(Self).ok_or_else(|| format!("the hash id {number} is not a 64-bit integer"))
+        let id = number.as_u64().or_else(|| number.as_i64().map(i64::cast_unsigned));
+        // A larger float has lost digits, so two ids may have become one.
+        let whole = || number.as_f64().filter(|id| id.fract() == 0.0 && (0.0..1e15).contains(id)).map(|id| id as u64);
+        id.or_else(whole).map(Self).ok_or_else(|| format!("the hash id {number} is not a 64-bit integer"))
     }
 }
 
 /// A radix tree, so that a prompt costs one hash-table entry rather than one for each block.
 #[derive(Default)]
 pub struct Prefixes {
-    /// The unshared tail of each prompt, each followed by `None`.
-    tails: Vec<Option<BlockId>>,
-    /// Where in `tails` to go on, from the position that expected another block. The root is position 0.
-    branches: FxHashMap<(usize, BlockId), usize>,
+    /// The part of each prompt that was new.
+    tails: Vec<BlockId>,
+    /// The tail that goes on with a block, from the position in `tails` that expected another. The root is position 0.
+    branches: FxHashMap<(usize, BlockId), Range<usize>>,
 }
 
 impl Prefixes {
     /// Adds a prompt, and returns how many of its leading blocks were there already.
     pub fn insert(&mut self, prompt: &[BlockId]) -> usize {
-        let mut next = 0;
-        for (shared, &block) in prompt.iter().enumerate() {
-            if self.tails.get(next) != Some(&Some(block)) {
-                let end = self.tails.len();
-                next = *self.branches.entry((next, block)).or_insert(end);
-                if next == end {
-                    self.tails.extend(prompt[shared..].iter().copied().map(Some).chain([None]));
-                    return shared;
+        let (mut shared, mut position) = (0, 0);
+        while let rest @ [block, ..] = &prompt[shared..] {
+            match self.branches.entry((position, *block)) {
+                Entry::Occupied(branch) => {
+                    let tail = branch.get().clone();
+                    let common = self.tails[tail.clone()].iter().zip(rest).take_while(|(a, b)| a == b).count();
+                    (shared, position) = (shared + common, tail.start + common);
+                }
+                Entry::Vacant(branch) => {
+                    branch.insert(self.tails.len()..self.tails.len() + rest.len());
+                    self.tails.extend(rest);
+                    break;
                 }
             }
-            next += 1;
         }
-        prompt.len()
+        shared
     }
 }
 
