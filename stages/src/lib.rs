@@ -4,10 +4,13 @@
 
 pub mod aiperf_export;
 pub mod aiperf_progress;
+pub mod attach;
 pub mod compare;
 pub mod git;
 pub mod http;
 pub mod hub;
+pub mod import;
+pub mod inferencex;
 mod json_outline;
 pub mod judge;
 pub mod options;
@@ -25,6 +28,7 @@ mod templates;
 pub mod text;
 pub mod trace;
 pub mod warmup;
+pub mod yaml;
 
 use std::process::ExitCode;
 
@@ -58,6 +62,15 @@ pub enum Command {
     /// Print the commit of a Hugging Face branch or tag
     #[command(hide = true)]
     HubResolve(hub::Args),
+    /// Print a pipeline for a Magpie benchmark, or for an entry of an InferenceX master config
+    Import(import::Args),
+    /// Ask an InferenceX checkout for its layout, its replay command or a recipe
+    Inferencex(inferencex::Args),
+    /// Wait until a running server holds no request, and optionally flush its cache
+    Drain(attach::drain::Args),
+    /// Print the URLs of a deployment that is already up
+    #[command(hide = true)]
+    Locate(attach::Args),
     /// Size a request trace: lengths, best cache hit rate and the context window that it needs
     Trace(trace::Args),
     /// Sample the power of GPUs until stopped by a signal
@@ -78,6 +91,10 @@ impl Command {
             Self::Warmup(args) => warmup::run(args),
             Self::Git(args) => git::run(args),
             Self::HubResolve(args) => hub::run(args),
+            Self::Import(args) => import::run(args),
+            Self::Inferencex(args) => inferencex::run(args),
+            Self::Drain(args) => attach::drain::run(args),
+            Self::Locate(args) => attach::locate(args),
             Self::Trace(args) => trace::run(args),
             Self::Power(args) => power::run(args),
             Self::Rollup(args) => rollup::run(*args),

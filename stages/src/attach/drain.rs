@@ -1,0 +1,119 @@
+//! `pipe drain`: waits until a deployment holds no request.
+
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail, ensure};
+use ureq::Agent;
+
+use super::gauges::{self, Engine, Load};
+use super::{Deployment, flush};
+
+/// A request can be between two gauges, or two workers, for one reading.
+const IDLE_READINGS: u32 = 3;
+const UNKNOWN_READINGS: u32 = 10;
+const FLUSH_ATTEMPTS: u32 = 120;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    target: super::Args,
+    /// Then empty each worker's prefix cache
+    #[arg(long)]
+    flush: bool,
+    /// How long the requests may take to end
+    #[arg(long, default_value = "30m", value_parser = duration)]
+    timeout: Duration,
+    /// The pause between readings
+    #[arg(long, default_value = "1s", value_parser = duration)]
+    interval: Duration,
+}
+
+fn duration(text: &str) -> anyhow::Result<Duration> {
+    Ok(text.parse::<jiff::SignedDuration>()?.try_into()?)
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let deployment = args.target.find()?;
+    let http = crate::http::agent(Duration::from_secs(30));
+    let done = wait(&http, &deployment, &args).and_then(|workers| {
+        let mut to_flush = workers.iter().filter(|_| args.flush);
+        to_flush.try_for_each(|(url, engine)| empty_cache(&http, url, *engine, args.interval))
+    });
+    if let Err(error) = done {
+        eprintln!("error: {error:#}");
+        return Ok(ExitCode::FAILURE);
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Returns each worker's metrics URL and engine.
+fn wait(http: &Agent, deployment: &Deployment, args: &Args) -> anyhow::Result<Vec<(String, Engine)>> {
+    let started = Instant::now();
+    let (mut idle, mut unknown, mut last_state) = (0, 0, String::new());
+    loop {
+        let state = match read_all(http, deployment) {
+            Ok((workers, requests)) => {
+                (idle, unknown) = (if requests == 0.0 { idle + 1 } else { 0 }, 0);
+                if idle == IDLE_READINGS {
+                    eprintln!("drained after {:.1} s", started.elapsed().as_secs_f64());
+                    return Ok(workers);
+                }
+                format!("{requests} in flight")
+            }
+            Err(error) => {
+                (idle, unknown) = (0, unknown + 1);
+                ensure!(unknown < UNKNOWN_READINGS, "cannot tell whether the server is idle: {error:#}");
+                format!("unknown: {error:#}")
+            }
+        };
+        ensure!(idle > 0 || started.elapsed() < args.timeout, "not drained after {:?}: {state}", args.timeout);
+        if state != last_state {
+            eprintln!("{state}");
+            crate::progress::report(&format!("draining, {state}"), None);
+            last_state = state;
+        }
+        std::thread::sleep(args.interval);
+    }
+}
+
+fn read_all(http: &Agent, deployment: &Deployment) -> anyhow::Result<(Vec<(String, Engine)>, f64)> {
+    let (mut workers, mut requests) = (Vec::new(), 0.0);
+    for url in &deployment.metrics_urls {
+        let Some(load) = scrape(http, url)? else {
+            bail!("{url} shows no in-flight gauges of vLLM, SGLang, TensorRT-LLM, llama.cpp, ATOM or Dynamo");
+        };
+        workers.push((url.clone(), load.engine));
+        requests += load.requests;
+    }
+    // A frontend may queue requests that no worker has seen yet. A plain router has no gauges, and its workers tell.
+    let frontend = deployment.own_metrics_url();
+    if !deployment.metrics_urls.contains(&frontend)
+        && let Some(load) = scrape(http, &frontend)?
+    {
+        requests = requests.max(load.requests);
+    }
+    Ok((workers, requests))
+}
+
+fn scrape(http: &Agent, url: &str) -> anyhow::Result<Option<Load>> {
+    let mut reply = http.get(url).call().with_context(|| format!("cannot reach {url}"))?;
+    let status = reply.status();
+    ensure!(status.is_success() || status == 404, "{url} answers {status}");
+    let page = reply.body_mut().with_config().limit(256 << 20).read_to_string();
+    Ok(gauges::read(&page.with_context(|| format!("cannot read {url}"))?))
+}
+
+fn empty_cache(http: &Agent, metrics_url: &str, engine: Engine, pause: Duration) -> anyhow::Result<()> {
+    let base = metrics_url.trim_end_matches("/metrics");
+    let mut last_reply = String::new();
+    for _ in 0..FLUSH_ATTEMPTS {
+        let Some(reply) = flush::attempt(http, engine, base).with_context(|| format!("cannot flush {base}"))? else {
+            eprintln!("flushed {base}");
+            return Ok(());
+        };
+        last_reply = reply;
+        std::thread::sleep(pause);
+    }
+    bail!("{base} declined to flush its cache {FLUSH_ATTEMPTS} times: {last_reply:.200}")
+}

@@ -1,0 +1,152 @@
+//! Simulated acceptance of draft tokens.
+//!
+//! AgentX prompts are synthetic text, on which a draft model's real acceptance means nothing. So InferenceX has the
+//! engine accept a fixed mean length, measured on real text and kept in a table for each model and method.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, bail, ensure};
+use camino::Utf8Path;
+use serde_json::{Map, Value, json};
+
+use super::library::Env;
+use crate::yaml::{self, plain};
+
+type Options = Map<String, Value>;
+
+const VLLM_OPTION: &str = "speculative-config";
+const ATOM_OPTION: &str = "spec-decode-acceptance-length";
+
+/// How a server speculates.
+#[derive(Debug, PartialEq)]
+pub struct Draft {
+    method: String,
+    tokens: Option<u64>,
+    model: String,
+    sampling: String,
+    /// vLLM then verifies a varying number of tokens, which InferenceX does not simulate.
+    adaptive: bool,
+}
+
+fn vllm_config(args: &Options) -> anyhow::Result<Options> {
+    match args.get(VLLM_OPTION) {
+        None | Some(Value::Bool(false)) => Ok(Options::new()),
+        Some(config) => serde_json::from_str(&plain(config)).context("speculative-config is not a JSON object"),
+    }
+}
+
+impl Draft {
+    pub fn of(engine: &str, args: &Options) -> anyhow::Result<Option<Self>> {
+        let config = if engine == "vllm" { &vllm_config(args)? } else { args };
+        let text = |name: &str| config.get(name).and_then(Value::as_str).unwrap_or_default().to_owned();
+        let (method, tokens, model, sampling) = match engine {
+            "vllm" => (text("method"), "num_speculative_tokens", text("model"), text("draft_sample_method")),
+            "atom" => (text("method"), "num-speculative-tokens", text("draft-model"), "probabilistic".to_owned()),
+            _ => {
+                let method = text("speculative-algorithm").max(text("speculative-algo")).to_lowercase();
+                let tokens = if method == "dspark" { "speculative-dspark-block-size" } else { "speculative-num-steps" };
+                (method, tokens, text("speculative-draft-model-path"), String::new())
+            }
+        };
+        let speculates = if engine == "vllm" { !config.is_empty() } else { !method.is_empty() };
+        let tokens = config.get(tokens).and_then(|tokens| plain(tokens).parse().ok());
+        let adaptive = config.get("enable_adaptive_verification").is_some_and(|on| on == true);
+        Ok(speculates.then_some(Self { method: method.to_lowercase(), tokens, model, sampling, adaptive }))
+    }
+
+    /// The separate draft model, unless there is none or it is a folder.
+    pub fn hub_model(&self) -> Option<&str> {
+        Some(&*self.model).filter(|model| !model.is_empty() && !model.starts_with('/'))
+    }
+
+    /// The name that InferenceX gives this draft's table.
+    fn table(&self, prefix: &str) -> anyhow::Result<String> {
+        let method = match self.method.as_str() {
+            "eagle" | "nextn" if prefix == "minimaxm3" => "eagle3",
+            // SGLang's names for the model's own MTP head.
+            "eagle" | "nextn" => "mtp",
+            method => method,
+        };
+        let suffix = match (prefix, method, self.sampling.as_str()) {
+            ("dsv4" | "dsv4dspark" | "dsv4dsparkprob", "dspark", _) => return Ok("dsv4-pro-0813-dspark".to_owned()),
+            ("minimaxm3", "eagle3", _) if self.model.to_lowercase().contains("gqa") => "_gqa",
+            ("kimik3", "dspark", "probabilistic") => "_probabilistic_sample_method_block_rejection_sample_method",
+            ("kimik3", "dspark", sampling) if sampling != "greedy" => {
+                bail!("Kimi K3's tables need draft_sample_method to be greedy or probabilistic")
+            }
+            _ => "",
+        };
+        Ok(format!("{prefix}_{method}{suffix}"))
+    }
+
+    /// The mean accepted length from InferenceX's table, unless this draft is verified for real.
+    pub fn length(&self, root: &Utf8Path, prefix: &str, thinking: &str) -> anyhow::Result<Option<f64>> {
+        if self.adaptive {
+            return Ok(None);
+        }
+        let file = format!("infx/golden_al_distribution/{}.yaml", self.table(prefix)?);
+        ensure!(root.join(&file).is_file(), "InferenceX has no acceptance table {file}");
+        let tokens = self.tokens.context("the server's arguments give no number of draft tokens")?;
+        let table: BTreeMap<String, Value> = yaml::read(&root.join(&file))?;
+        ensure!(table.len() == 1, "{file} should hold one model");
+        let length = table.values().find_map(|modes| modes[thinking][tokens.to_string()].as_f64());
+        let length = length.with_context(|| format!("{file} has no {thinking} length for {tokens} draft tokens"))?;
+        ensure!((1.0..=tokens as f64 + 1.0).contains(&length), "{file}: {tokens} draft tokens cannot yield {length}");
+        Ok(Some(length))
+    }
+}
+
+/// Whether an option or variable is one of those that `simulation` sets.
+pub fn is_simulation(name: &str) -> bool {
+    name.starts_with("SGLANG_SIMULATE_ACC_") || name.replace('_', "-") == ATOM_OPTION
+}
+
+/// The options and variables that make an engine started with `args` accept `length` tokens a step, or verify for real.
+pub fn simulation(engine: &str, length: Option<f64>, args: &Options) -> anyhow::Result<(Options, Env)> {
+    let (mut options, mut env) = (Options::new(), Env::new());
+    match (engine, length) {
+        ("vllm", _) => {
+            let mut config = vllm_config(args)?;
+            if let Some(length) = length {
+                config.insert("rejection_sample_method".into(), json!("synthetic"));
+                config.insert("synthetic_acceptance_length".into(), json!(length));
+            } else if config.shift_remove("synthetic_acceptance_length").is_some() {
+                config.insert("rejection_sample_method".into(), json!("block"));
+            }
+            options.extend((!config.is_empty()).then(|| (VLLM_OPTION.into(), config.into())));
+        }
+        ("atom", Some(length)) => options.extend([(ATOM_OPTION.into(), json!(length))]),
+        (_, Some(length)) => {
+            let settings =
+                [("LEN", &*length.to_string()), ("METHOD", "match-expected"), ("TOKEN_MODE", "real-draft-token")];
+            env.extend(settings.map(|(name, value)| (format!("SGLANG_SIMULATE_ACC_{name}"), value.to_owned())));
+        }
+        (_, None) => {}
+    }
+    Ok((options, env))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn table(engine: &str, prefix: &str, args: Value) -> anyhow::Result<String> {
+        Draft::of(engine, args.as_object().unwrap())?.unwrap().table(prefix)
+    }
+
+    #[test]
+    fn each_engine_s_spelling_finds_the_same_table() {
+        assert_eq!(table("sglang", "glm5.2", json!({"speculative-algorithm": "EAGLE"})).unwrap(), "glm5.2_mtp");
+        assert_eq!(table("atom", "glm5.2", json!({"method": "mtp"})).unwrap(), "glm5.2_mtp");
+        assert_eq!(table("vllm", "glm5.2", json!({VLLM_OPTION: r#"{"method":"mtp"}"#})).unwrap(), "glm5.2_mtp");
+    }
+
+    #[test]
+    fn some_families_have_several_tables() {
+        let gqa = json!({VLLM_OPTION: {"method": "eagle3", "model": "org/Draft-GQA"}});
+        assert_eq!(table("vllm", "minimaxm3", gqa).unwrap(), "minimaxm3_eagle3_gqa");
+        assert_eq!(table("sglang", "dsv4", json!({"speculative-algo": "DSPARK"})).unwrap(), "dsv4-pro-0813-dspark");
+        assert!(table("atom", "kimik3", json!({"method": "dspark"})).unwrap().starts_with("kimik3_dspark_prob"));
+        assert!(table("vllm", "kimik3", json!({VLLM_OPTION: {"method": "dspark"}})).is_err());
+    }
+}

@@ -1,0 +1,119 @@
+//! The replay command is what the checkout's own library builds, and each departure from it is listed.
+
+use serde_json::{Value, json};
+
+use crate::support::inferencex::{Layout, checkout};
+use crate::support::{Ended, Project, repository};
+
+fn e2e() -> Project {
+    let project = Project::empty();
+    checkout(&project, Layout::E2e);
+    project
+}
+
+/// As the ready pipeline has it, so that the two cannot drift apart.
+fn pin() -> String {
+    let pipeline = std::fs::read_to_string(repository().join("pipelines/parts/inferencex.toml")).unwrap();
+    pipeline.parse::<toml::Table>().unwrap()["params"]["inferencex_commit"].as_str().unwrap().to_owned()
+}
+
+fn command(project: &Project, more: &[&str]) -> Ended {
+    let pin = pin();
+    let args = ["inferencex", "command", "ix", "--commit", &pin, "--model", "example/Tiny", "--framework", "vllm"];
+    project.pipe(&[&args, more].concat())
+}
+
+fn line(command: &Value) -> String {
+    command["argv"].as_array().unwrap().iter().map(|word| word.as_str().unwrap()).collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn both_layouts_give_the_canonical_command() {
+    for (layout, name, client, requirements) in [
+        (Layout::Legacy, "legacy", "utils/aiperf", json!(["tiktoken", "datasets>=4.7.0", "requests"])),
+        (Layout::E2e, "e2e", "inferencex-e2e/utils/aiperf", json!(["datasets>=4.7.0", "requests"])),
+    ] {
+        let project = Project::empty();
+        checkout(&project, layout);
+        let found = project.pipe(&["inferencex", "layout", "ix"]).ok().json();
+        assert_eq!(
+            [&found["layout"], &found["client"], &found["requirements"]],
+            [&json!(name), &json!(client), &requirements]
+        );
+
+        let built = command(&project, &[]).ok().json();
+        assert_eq!(built["differences"], json!([]));
+        assert_eq!(built["corpus"], "semianalysisai/cc-traces-weka-062126");
+        assert_eq!(built["env"]["AIPERF_DATASET_CONFIGURATION_TIMEOUT"], "1800");
+        let line = line(&built);
+        assert!(line.starts_with("profile --scenario inferencex-agentx-mvp --url {url} "), "{line}");
+        assert!(
+            line.contains("--concurrency {conc} --benchmark-duration 3600 --warmup-requests-per-lane 10"),
+            "{line}"
+        );
+    }
+}
+
+#[test]
+fn the_command_follows_the_checkout_and_not_the_caller_s_environment() {
+    let project = e2e();
+    project.write(
+        "ix/inferencex-e2e/benchmarks/runtime_settings.sh",
+        "export AIPERF_WARMUP_REQUESTS_PER_LANE=7 AIPERF_LIVE_FAILED_REQUEST_THRESHOLD=0.10",
+    );
+    let mut pipe = project.command(&["inferencex", "command", "ix", "--model", "a/$(b);c", "--framework", "vllm"]);
+    let built = Ended::from(pipe.env("AIPERF_UNSAFE_OVERRIDE", "true").output().unwrap()).ok().json();
+    assert!(line(&built).contains("--warmup-requests-per-lane 7") && !line(&built).contains("unsafe"), "{built}");
+    assert!(line(&built).contains("--model a/$(b);c --tokenizer a/$(b);c"), "{built}");
+    assert_eq!(built["corpus"], "semianalysisai/cc-traces-weka-062126-256k");
+    assert_eq!(built["differences"], json!([format!("InferenceX is at an unknown commit, not at the pin {}", pin())]));
+}
+
+#[test]
+fn each_departure_is_a_difference() {
+    let project = e2e();
+    for (flags, difference) in [
+        (&["--fast"][..], "--warmup-requests-per-lane is 1; InferenceX has it 10"),
+        (&["--duration", "1800"], "--benchmark-duration is 1800; InferenceX has it 3600"),
+        (&["--context", "262144"], "--max-context-length is 262144; InferenceX has it unset"),
+        (&["--max-error-rate", "0.5"], "--failed-request-threshold is 0.5; InferenceX has it 0.10"),
+        (&["--local-traces"], "the traces are local, not semianalysisai/cc-traces-weka-062126"),
+        (&["--env", r#"{"AIPERF_DATASET_X": 1}"#], "AIPERF_DATASET_X is 1; InferenceX has it unset"),
+    ] {
+        let built = command(&project, flags).ok().json();
+        assert!(built["differences"].as_array().unwrap().contains(&json!(difference)), "{flags:?}: {built}");
+    }
+}
+
+#[test]
+fn what_a_recipe_or_the_server_needs_is_no_difference() {
+    let recipe = r#"{"AIPERF_APPLY_CHAT_TEMPLATE": "true", "AIPERF_BENCHMARK_GRACE_PERIOD": 1800}"#;
+    let transport = r#"{"AIPERF_HTTP_TCP_USER_TIMEOUT": 900000}"#;
+    let flags = ["--recipe-env", recipe, "--env", transport, "--context", "1048576"];
+    let built = command(&e2e(), &flags).ok().json();
+    assert_eq!(built["differences"], json!([]));
+    assert_eq!(built["env"]["AIPERF_HTTP_TCP_USER_TIMEOUT"], "900000");
+    assert!(line(&built).ends_with("--apply-chat-template --benchmark-grace-period 1800"), "{built}");
+}
+
+#[test]
+fn a_broken_environment_contract_is_refused() {
+    let project = e2e();
+    command(&project, &["--env", r#"{"CONC": 4}"#]).exits(2).says("may not set CONC");
+    command(&project, &["--fast", "--duration", "60"]).exits(2).says("fast mode has a fixed duration");
+    project.write("ix/inferencex-e2e/benchmarks/runtime_settings.sh", "");
+    command(&project, &[]).exits(2).says("refused to build the command").says("AIPERF_WARMUP_REQUESTS_PER_LANE");
+}
+
+#[test]
+fn an_unknown_layout_is_refused_by_name() {
+    let project = e2e();
+    let layout = |path| project.pipe(&["inferencex", "layout", path]).exits(2);
+    layout(".").says("neither benchmarks/benchmark_lib.sh (legacy) nor inferencex-e2e/");
+    project.write("ix/inferencex-e2e/benchmarks/benchmark_lib.sh", "install_agentic_deps() { :; }");
+    layout("ix").says("does not define resolve_trace_source");
+    project.write("ix/benchmarks/benchmark_lib.sh", "");
+    layout("ix").says("both benchmarks/benchmark_lib.sh and inferencex-e2e/");
+    project.write("ix/inferencex-e2e/infx/bench/agentic/run.py", "");
+    layout("ix").says("the e2e layout with the Python client");
+}
