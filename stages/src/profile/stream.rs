@@ -49,7 +49,8 @@ fn parse(mut source: impl Read + Send, block_size: usize, on_event: impl FnMut(&
                 }
             }
         });
-        Cursor { blocks, buffer: Vec::new(), at: 0, part_size: block_size / PARTS_PER_BLOCK, is_fresh: false }.document(on_event)
+        Cursor { blocks, buffer: Vec::new(), at: 0, part_size: block_size / PARTS_PER_BLOCK, is_fresh: false }
+            .document(on_event)
     })
 }
 
