@@ -3,5 +3,10 @@
 mod drain_faults;
 mod inferencex_command;
 mod inferencex_recipes;
+mod power_figures;
+mod power_sampler;
+mod rollup_engines;
+mod rollup_rows;
+mod rollup_verdicts;
 mod support;
 mod trace_sizes;

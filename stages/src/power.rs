@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use camino::{Utf8Path, Utf8PathBuf};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
@@ -72,7 +73,8 @@ pub fn run(Args { mut gpus, out }: Args) -> anyhow::Result<ExitCode> {
     for signal in [SIGTERM, SIGINT, SIGHUP] {
         signal_hook::flag::register(signal, stop.clone())?;
     }
-    gpus.retain(|gpu| !gpu.is_empty());
+    let mut seen = HashSet::new();
+    gpus.retain(|gpu| !gpu.is_empty() && seen.insert(gpu.clone()));
     std::fs::create_dir_all(&out).with_context(|| format!("cannot make {out}"))?;
     let path = out.join(SAMPLES);
     let mut file = File::create_new(&path).with_context(|| format!("cannot start {path}"))?;
@@ -125,8 +127,9 @@ fn follow(
     // Each GPU needs a reading after the stop, or the end of the measurement could lie past its last one.
     let mut read_since_stop = HashSet::new();
     while read_since_stop.len() < gpus.len() {
-        if stop.load(Ordering::Relaxed) && stopped.get_or_insert_with(Instant::now).elapsed() > LAST_SAMPLE_WITHIN {
-            anyhow::bail!("stopped giving readings");
+        if stop.load(Ordering::Relaxed) {
+            let (since, _) = stopped.get_or_insert_with(|| (Instant::now(), Timestamp::now()));
+            anyhow::ensure!(since.elapsed() < LAST_SAMPLE_WITHIN, "stopped giving readings");
         }
         let Some(reading) = watch.next(Duration::from_millis(100))? else {
             anyhow::ensure!(*readings > 0 || started.elapsed() < FIRST_SAMPLE_WITHIN, "gave no reading in time");
@@ -140,7 +143,7 @@ fn follow(
         if *readings == gpus.len() as u64 {
             eprintln!("power: sampling GPU {}", gpus.join(", "));
         }
-        if stopped.is_some() {
+        if stopped.is_some_and(|(_, time)| reading.time >= time) {
             read_since_stop.insert(reading.gpu);
         }
     }
