@@ -5,6 +5,8 @@ mod inferencex_command;
 mod inferencex_recipes;
 mod power_figures;
 mod power_sampler;
+mod profile_check;
+mod profile_series;
 mod rollup_engines;
 mod rollup_rows;
 mod rollup_verdicts;

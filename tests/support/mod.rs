@@ -4,6 +4,8 @@
 pub mod export;
 pub mod inferencex;
 
+pub mod torch;
+
 use std::process::{Command, Output};
 use std::time::{Duration, Instant};
 

@@ -15,9 +15,9 @@ use crate::outcome::{Outcome, Verdict};
 pub struct Args {
     /// The output of `pipe profile capture`
     captures: Utf8PathBuf,
-    /// A Python environment that holds TraceLens
+    /// A Python that can import TraceLens
     #[arg(long)]
-    env: Utf8PathBuf,
+    python: Utf8PathBuf,
     /// TraceLens's description of the GPU, which adds roofline bounds
     #[arg(long)]
     gpu_arch: Option<Utf8PathBuf>,
@@ -79,9 +79,9 @@ fn analyse(args: &Args, capture: &Utf8Path, report: &Report, out: &Utf8Path) -> 
 }
 
 fn generate(args: &Args, report: &str, options: &[&str]) -> anyhow::Result<()> {
-    let name = format!("TraceLens_generate_{report}");
-    let command = duct::cmd(args.env.join("bin").join(&name).as_std_path(), options).stdin_null().unchecked();
-    let status = command.run().with_context(|| format!("cannot run {name} in {}", args.env))?.status;
-    ensure!(status.success(), "{name} failed ({status})");
+    let module = format!("TraceLens.Reporting.generate_{report}");
+    let command = duct::cmd(args.python.as_str(), [&["-B", "-m", &module], options].concat());
+    let status = command.stdin_null().unchecked().run().with_context(|| format!("cannot run {}", args.python))?.status;
+    ensure!(status.success(), "{module} failed ({status})");
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! `pipe trace`: what a request trace will ask of a server, known before one starts.
 
+mod model;
 mod mooncake;
 mod prefixes;
 mod sizes;
@@ -24,8 +25,11 @@ pub struct Args {
     /// The server's context window. Exits 1 if any request is over it
     #[arg(long, value_name = "TOKENS", value_parser = clap::value_parser!(u64).range(1..))]
     window: Option<u64>,
+    /// A model's folder. Without --window, its config.json gives the window
+    #[arg(long, value_name = "FOLDER")]
+    model: Option<Utf8PathBuf>,
     /// Also exit 1 if the window has no room for the chat template
-    #[arg(long, requires = "window")]
+    #[arg(long)]
     allow_for_template: bool,
     #[command(flatten)]
     template: ChatTemplate,
@@ -73,16 +77,20 @@ struct Trace {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (path, first) = split_count(&args.path)?;
+    let window = match &args.model {
+        Some(model) if args.window.is_none() => model::window(model)?,
+        _ => args.window,
+    };
     let mut trace = read(path, first, args.block_size)?;
-    let mut sizes = Sizes::of(&trace, args.window, args.template);
+    let mut sizes = Sizes::of(&trace, window, args.template);
     let mut copy = None;
     if let Some(out) = &args.out {
-        let keep = sizes::sessions_that_fit(&trace, args.window.filter(|_| args.drop_unfit), args.template);
+        let keep = sizes::sessions_that_fit(&trace, window.filter(|_| args.drop_unfit), args.template);
         let name = write_copy(path, &trace, &keep, out)?;
         let dropped = keep.iter().filter(|keep| !**keep).count();
         if (1..keep.len()).contains(&dropped) {
             trace = read(&out.join(name), usize::MAX, Some(trace.block_size))?;
-            sizes = Sizes { dropped, ..Sizes::of(&trace, args.window, args.template) };
+            sizes = Sizes { dropped, ..Sizes::of(&trace, window, args.template) };
         }
         copy = Some((out, name));
     }
@@ -91,6 +99,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         let mut outcome =
             Outcome { details: serde_json::from_value(serde_json::to_value(&sizes)?)?, ..Outcome::default() };
         outcome.details.insert("path".into(), name.into());
+        if sizes.dropped > 0 {
+            let (dropped, all) = (sizes.dropped, sizes.dropped + sizes.sessions);
+            outcome.reasons.push(format!("{dropped} of {all} sessions were left out, for not fitting the window"));
+        }
         if let Some(refusal) = &refusal {
             outcome.demote(Verdict::Invalid, refusal);
         }

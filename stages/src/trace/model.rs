@@ -1,0 +1,41 @@
+//! The context window that an engine gives a model when it is told none.
+
+use camino::Utf8Path;
+use serde_json::Value;
+
+/// `None` if the model does not state one.
+pub fn window(folder: &Utf8Path) -> anyhow::Result<Option<u64>> {
+    anyhow::ensure!(folder.is_dir(), "{folder} is not a model's folder");
+    let path = folder.join("config.json");
+    Ok(if path.exists() { stated_window(&crate::text::read_json(&path)?) } else { None })
+}
+
+fn stated_window(config: &Value) -> Option<u64> {
+    let config = config.get("text_config").filter(|text| text.is_object()).unwrap_or(config);
+    let positions = config["max_position_embeddings"].as_f64().or(config["n_positions"].as_f64())?;
+    // Some models state the length before scaling, and others the length after it.
+    let rope = config.get("rope_parameters").unwrap_or(&config["rope_scaling"]);
+    let unscaled = rope["original_max_position_embeddings"].as_f64().unwrap_or(positions);
+    let factor = rope["factor"].as_f64().filter(|_| rope["rope_type"] != "llama3").unwrap_or(1.0);
+    Some(positions.max(unscaled * factor) as u64)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn rope_scaling_counts_once() {
+        let window = |positions: u64, kind: &str, factor: u64, original: u64| {
+            let rope = json!({"rope_type": kind, "factor": factor, "original_max_position_embeddings": original});
+            stated_window(&json!({"max_position_embeddings": positions, "rope_scaling": rope}))
+        };
+        assert_eq!(window(32768, "yarn", 4, 32768), Some(131072));
+        assert_eq!(window(163840, "yarn", 40, 4096), Some(163840));
+        assert_eq!(window(131072, "llama3", 32, 8192), Some(131072));
+        assert_eq!(stated_window(&json!({"text_config": {"max_position_embeddings": 8192}})), Some(8192));
+        assert_eq!(stated_window(&json!({})), None);
+    }
+}
