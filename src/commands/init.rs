@@ -1,0 +1,53 @@
+//! `pipe init`.
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use anyhow::Context;
+use camino::Utf8PathBuf;
+
+use crate::pipeline::Pipeline;
+
+/// TOML editors find it through the `#:schema` line.
+const SCHEMA_FILE: &str = ".pipe.schema.json";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The file to write
+    #[arg(default_value = super::DEFAULT_FILE)]
+    file: Utf8PathBuf,
+    /// The built-in pipeline to extend; `pipe stages` lists them
+    #[arg(long, value_name = "NAME", default_value = crate::domain::MAIN_PIPELINE)]
+    from: String,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    let base = format!("builtin:{}", args.from);
+    let params = Pipeline::load(base.as_str().into())?.params;
+    let mut text = format!(
+        "#:schema ./{SCHEMA_FILE}\nextends = \"{base}\"\n\n# Uncomment a param to change it, or try one with `pipe run --set NAME=VALUE`.\n"
+    );
+    if !params.presets.is_empty() {
+        text += &format!("# Presets: {}.\n", params.presets.keys().copied().collect::<Vec<_>>().join(", "));
+    }
+    text += "[params]\n";
+    let mut declared: Vec<_> = params
+        .defaults
+        .iter()
+        .map(|(name, param)| (name, param.at, params.overrides.get(name).unwrap_or(param)))
+        .collect();
+    declared.sort_by_key(|(_, at, _)| at.map(|at| (at.source.path.components().count(), &at.source.path, at.start)));
+    for (name, _, param) in declared {
+        // A built-in's own files are not beside the new one.
+        if param.value.as_str().is_none_or(|text| text.is_empty() || !param.folder().join(text).exists()) {
+            text += &format!("# {name} = {}\n", toml::Value::try_from(&param.value)?);
+        }
+    }
+    let file = &args.file;
+    let mut created = std::fs::File::create_new(file).with_context(|| format!("cannot create {file}"))?;
+    created.write_all(text.as_bytes())?;
+    std::fs::write(file.with_file_name(SCHEMA_FILE), super::schema::text())?;
+    let argument =
+        if file == super::DEFAULT_FILE { String::new() } else { format!(" {}", shlex::try_quote(file.as_str())?) };
+    super::print(&format!("wrote {file}; run it with `pipe run{argument}`\n"))
+}

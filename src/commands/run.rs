@@ -1,0 +1,195 @@
+//! `pipe run` and `pipe plan`.
+
+use std::io::Write;
+use std::process::ExitCode;
+use std::sync::atomic::Ordering;
+
+use jiff::Timestamp;
+
+use crate::pipeline::source::{Sources, shown};
+use crate::pipeline::stage::Kind;
+use crate::pipeline::{Problem, Problems};
+use crate::process::{cancel, environment};
+use crate::render::{self, Checked};
+use crate::results::{RunFolder, RunRecord, RunStatus, StageRecord, Status};
+use crate::run::{Context, Engine, Options, block_on};
+use crate::{domain, ui};
+
+const FAILED: u8 = 1;
+const REGRESSION: u8 = 3;
+
+pub fn run(options: Options, planning: bool) -> anyhow::Result<ExitCode> {
+    let started = Timestamp::now();
+    let checked = render::check(&options.file, Sources::default(), &options.choices, &options.targets)?;
+    tracing::debug!(units = checked.graph.units.len(), "checked");
+    let mut context = Context::new(checked.graph, options, planning)?;
+    refuse_the_impossible(&context, &checked)?;
+    warn_of_lost_variables(&checked);
+    if !planning {
+        context.results = Some(RunFolder::create(&context.options.results, &checked.graph.pipeline.name)?);
+    }
+    let context: &'static Context = Box::leak(Box::new(context));
+    let engine = Engine::new(context, checked.rendered);
+    let unconsumed = context.graph.unconsumed.iter().filter(|_| context.options.targets.is_empty());
+    let unconsumed: Vec<_> =
+        unconsumed.map(|stage| StageRecord::new(stage, stage.name.into(), Status::Unneeded)).collect();
+    let checkpoint = || {
+        engine.records(|stages| {
+            let record = RunRecord { status: RunStatus::Running, ..record(context, started, stages) };
+            // The last write reports a failure; this one must not end a night's work.
+            let _ = context.results.as_ref().map(|results| results.write_record(&encode(&record)));
+        });
+    };
+    checkpoint();
+    block_on(engine.run(checkpoint))?;
+    tracing::debug!("settled");
+    context.usage.flush();
+    context.memo.save();
+    context.pool.shut_down();
+    engine.records(|stages| {
+        let record = record(context, started, stages.into_iter().chain(&unconsumed).collect());
+        match &context.results {
+            Some(results) => Ok(conclude(context, results, record)),
+            None => show_plan(context, &record),
+        }
+    })
+}
+
+fn refuse_the_impossible(context: &Context, checked: &Checked) -> Result<(), Problems> {
+    let mut problems = Problems::default();
+    for name in &context.options.force {
+        problems.take(checked.graph.stage_named(name));
+    }
+    for (id, unit) in checked.graph.wanted() {
+        let specs = checked.rendered[id].as_ref().map_or(&[][..], |rendered| &rendered.specs);
+        if let Err(error) = context.gpus_for(unit, specs) {
+            let asking = unit
+                .trial
+                .members
+                .iter()
+                .zip(specs)
+                .find(|(_, spec)| spec.gpus > 0)
+                .and_then(|(stage, _)| stage.field("gpus"));
+            problems.push(Problem::new(asking.map(|expr| expr.at), error.to_string()));
+        }
+    }
+    problems.or(())
+}
+
+fn warn_of_lost_variables(checked: &Checked) {
+    let specs = || checked.rendered.iter().flatten().flat_map(|rendered| &rendered.specs);
+    for (name, _) in environment::matching(domain::TUNING_VARIABLES) {
+        if !specs()
+            .flat_map(|spec| spec.pass_env.iter().chain(&spec.secrets))
+            .any(|pattern| environment::matches(pattern, &name))
+        {
+            ui::say(&format!(
+                "warning: {name} is set, but no stage receives it; set it in a stage's `env`, or name it in `pass_env`"
+            ));
+        }
+    }
+}
+
+fn record<'a>(context: &Context, started: Timestamp, stages: Vec<&'a StageRecord>) -> RunRecord<&'a StageRecord> {
+    let graph = context.graph;
+    let fixed =
+        graph.sweep.points.iter().take(1).flat_map(|point| point.names().map(move |name| (name, point.value(name))));
+    let status = match () {
+        () if cancel::requested() => RunStatus::Cancelled,
+        () if stages.iter().any(|stage| stage.status == Status::Failed) => RunStatus::Failed,
+        () => RunStatus::Ok,
+    };
+    RunRecord {
+        format: RunRecord::<()>::FORMAT,
+        id: context.results.as_ref().map(|results| results.id.clone()).unwrap_or_default(),
+        pipeline: graph.pipeline.name.clone(),
+        file: graph.pipeline.path.clone(),
+        results: context.results.as_ref().map(|results| results.path.clone()),
+        seconds: Timestamp::now().duration_since(started).as_millis() as f64 / 1000.0,
+        scheduled: context.options.scheduled,
+        saved_seconds: (stages.iter().filter_map(|stage| stage.saved_seconds).fold(0.0, |sum, saved| sum + saved)
+            * 1000.0)
+            .round()
+            / 1000.0,
+        params: fixed
+            .filter(|(name, _)| !graph.varying.contains(name))
+            .map(|(name, value)| (name.into(), value.clone()))
+            .collect(),
+        host: context.host_if_known().cloned(),
+        regressions: Vec::new(),
+        status,
+        started,
+        stages,
+    }
+}
+
+fn encode(record: &RunRecord<&StageRecord>) -> Vec<u8> {
+    let is_readable = record.stages.len() <= 200;
+    let mut bytes =
+        if is_readable { serde_json::to_vec_pretty(record) } else { serde_json::to_vec(record) }.expect("plain data");
+    bytes.push(b'\n');
+    bytes
+}
+
+fn show_plan(context: &Context, record: &RunRecord<&StageRecord>) -> anyhow::Result<ExitCode> {
+    let jobs = context.options.jobs();
+    let side_by_side = (jobs, if context.options.pack { jobs } else { 1 });
+    let text = if context.options.json {
+        encode(record)
+    } else {
+        (ui::plan::plan(&record.stages, side_by_side) + "\n").into_bytes()
+    };
+    std::io::stdout().write_all(&text)?;
+    Ok(exit_code(record))
+}
+
+/// Stages have run by now, so nothing that goes wrong here is a refusal.
+fn conclude(context: &Context, results: &RunFolder, mut record: RunRecord<&StageRecord>) -> ExitCode {
+    let mut bytes = encode(&record);
+    let mut saved = results.write_record(&bytes);
+    let mut closing = ui::summary::summary(&record, &results.path);
+    if context.options.scheduled && saved.is_ok() {
+        saved = domain::find_regressions(&results.path).and_then(|regressions| {
+            closing.extend(regressions.iter().map(|regression| format!("\nregression: {regression}")));
+            record.regressions = regressions.iter().map(serde_json::to_value).collect::<Result<_, _>>()?;
+            bytes = encode(&record);
+            results.write_record(&bytes)
+        });
+    }
+    let is_new = |stage: &&StageRecord| stage.status == Status::Ran;
+    let reports = |stage: &&StageRecord| {
+        stage.kind == Kind::Measure || stage.data.as_ref().is_some_and(|data| data.get("figures").is_some())
+    };
+    if saved.is_ok() && record.stages.iter().any(|stage| is_new(stage) && reports(stage)) {
+        closing += &match domain::write_report(&results.path) {
+            Ok(path) => format!("\nreport:  {}", shown(&path)),
+            Err(error) => format!("\nwarning: no report was written: {error:#}"),
+        };
+    }
+    results.close();
+    ui::say(&closing);
+    if context.options.json {
+        // The run's own exit code matters more than a reader that has gone.
+        let _ = std::io::stdout().write_all(&bytes);
+    }
+    let added = context.added_bytes.load(Ordering::Relaxed);
+    if added > 0 && !cancel::requested() && super::cache::collect_if_due(&context.store, added) {
+        results.tidy();
+    }
+    match saved {
+        Ok(()) => exit_code(&record),
+        Err(error) => {
+            ui::say(&format!("error: {error:#}"));
+            ExitCode::from(FAILED)
+        }
+    }
+}
+
+fn exit_code(record: &RunRecord<&StageRecord>) -> ExitCode {
+    ExitCode::from(match cancel::signal() {
+        Some(signal) => 128 + signal as u8,
+        None if !record.regressions.is_empty() => REGRESSION,
+        None if record.status == RunStatus::Failed => FAILED,
+        None => 0,
+    })
+}

@@ -1,0 +1,292 @@
+//! A stage with its templates rendered and its fields typed.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde_json::{Map, Value as Json};
+
+use crate::pipeline::settings::duration;
+use crate::pipeline::source::At;
+use crate::pipeline::stage::{Kind, Stage};
+use crate::pipeline::types::{Type, plain};
+use crate::pipeline::{Problem, fields};
+use crate::template::{as_text, from_json};
+
+pub const BASH: [&str; 3] = ["bash", "-euo", "pipefail"];
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(untagged)]
+pub enum Command {
+    Script(String),
+    Argv(Vec<String>),
+}
+
+impl Command {
+    pub fn argv(&self) -> Vec<String> {
+        match self {
+            Command::Script(script) => BASH.iter().chain(&["-c", script]).map(|word| word.to_string()).collect(),
+            Command::Argv(argv) => argv.clone(),
+        }
+    }
+
+    /// As it would be typed.
+    pub fn text(&self) -> String {
+        match self {
+            Command::Script(script) => script.trim().to_owned(),
+            Command::Argv(argv) => shlex::try_join(argv.iter().map(String::as_str)).unwrap_or_else(|_| argv.join(" ")),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Container {
+    pub image: String,
+    pub mounts: Vec<String>,
+    pub args: Vec<String>,
+}
+
+/// Every condition given must hold.
+#[derive(Clone, Debug, Serialize)]
+pub struct Ready {
+    pub http: Option<String>,
+    pub tcp: bool,
+    pub log: Option<String>,
+    pub run: Option<Command>,
+    #[serde(skip)]
+    pub timeout: Duration,
+}
+
+impl Default for Ready {
+    fn default() -> Self {
+        Self { http: None, tcp: false, log: None, run: None, timeout: Duration::from_secs(600) }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Spec {
+    pub run: Option<Command>,
+    pub env: BTreeMap<String, String>,
+    pub pass_env: Vec<String>,
+    pub secrets: Vec<String>,
+    /// One that renders to `none` keeps its place, so that `probed[N]` is stable.
+    pub probes: Vec<Option<Command>>,
+    /// Its probes or its container read something that is not known yet.
+    pub unknown_before_run: bool,
+    pub gpus: u32,
+    pub port: Option<u16>,
+    pub container: Option<Container>,
+    pub timeout: Option<Duration>,
+    stop_timeout: Option<Duration>,
+    pub retries: u32,
+    pub always_runs: bool,
+    pub fingerprints_inputs: bool,
+    pub valid_while: Option<Command>,
+    pub keep: Option<bool>,
+    pub precious: bool,
+    pub partial: bool,
+    pub receipt: Map<String, Json>,
+    pub ready: Option<Box<Ready>>,
+    pub url: Option<String>,
+    pub between: Option<Command>,
+}
+
+impl Spec {
+    pub fn with_env(env: BTreeMap<String, String>) -> Self {
+        Self { env, ..Self::default() }
+    }
+
+    /// Someone else's service.
+    pub fn is_external(&self) -> bool {
+        self.run.is_none() && self.url.is_some()
+    }
+
+    pub fn url_port(&self) -> Option<u16> {
+        let url: ureq::http::Uri = self.url.as_ref()?.parse().ok()?;
+        Some(url.port_u16().unwrap_or(if url.scheme_str() == Some("https") { 443 } else { 80 }))
+    }
+
+    pub fn stop_timeout(&self) -> Duration {
+        self.stop_timeout.unwrap_or(Duration::from_secs(10))
+    }
+
+    pub(super) fn set(&mut self, name: &str, value: Json, at: At) -> Result<(), Problem> {
+        if value.is_null() {
+            return Ok(());
+        }
+        let given = Given { name, value, at };
+        match name {
+            "run" => self.run = given.command()?,
+            "valid_while" => self.valid_while = given.command()?,
+            "between" => self.between = given.command()?,
+            "probes" => self.probes = given.items().map(Given::command).collect::<Result<_, _>>()?,
+            "env" => given.table()?.iter().try_for_each(|(variable, value)| self.set_variable(variable, value, at))?,
+            "receipt" => self.receipt.extend(given.table()?.into_iter().filter(|(_, fact)| !fact.is_null())),
+            "pass_env" => self.pass_env = given.texts()?,
+            "secrets" => self.secrets = given.texts()?,
+            "gpus" => self.gpus = given.count(4096)?,
+            "retries" => self.retries = given.count(1000)?,
+            "port" => self.port = Some(given.count(u16::MAX.into())? as u16).filter(|port| *port > 0),
+            "timeout" => self.timeout = Some(duration(&given.value, at)?),
+            "stop_timeout" => self.stop_timeout = Some(duration(&given.value, at)?),
+            "cache" => self.always_runs = !given.flag()?,
+            "keep" => self.keep = Some(given.flag()?),
+            "precious" => self.precious = given.flag()?,
+            "partial" => self.partial = given.flag()?,
+            "container" => self.container = given.container()?,
+            "ready" => self.ready = Some(Box::new(given.ready()?)),
+            "url" => self.url = given.url()?,
+            "fingerprint" => match given.text()?.as_str() {
+                choice @ ("inputs" | "output") => self.fingerprints_inputs = choice == "inputs",
+                other => return Err(Problem::unknown(Some(at), "fingerprint", other, ["inputs", "output"])),
+            },
+            _ => unreachable!("unknown fields were dropped when the file was read"),
+        }
+        Ok(())
+    }
+
+    pub(super) fn set_variable(&mut self, name: &str, value: &Json, at: At) -> Result<(), Problem> {
+        if name.is_empty() || name.contains(['=', '\0']) {
+            return Err(Problem::at(at, format!("{name:?} cannot name a variable")));
+        }
+        match value {
+            Json::Null => self.env.remove(name),
+            value => self.env.insert(name.into(), as_text(&from_json(value))),
+        };
+        Ok(())
+    }
+
+    pub(super) fn check_whole(&self, stage: &Stage) -> Result<(), Problem> {
+        if self.run.is_none() && self.url.is_none() {
+            let help = if stage.kind == Kind::Service {
+                "add `run`, or the `url` of a service that is already up"
+            } else {
+                "add `run` or `uses`"
+            };
+            return Err(Problem::at(stage.at, format!("stage `{}` has nothing to run", stage.name)).help(help));
+        }
+        Ok(())
+    }
+
+    pub(super) fn rendered_bytes(&self) -> usize {
+        let commands = [&self.run, &self.valid_while, &self.between].into_iter().chain(&self.probes).flatten();
+        let of_command = |command: &Command| match command {
+            Command::Script(script) => script.len(),
+            Command::Argv(argv) => argv.iter().map(|word| word.len() + 1).sum(),
+        };
+        commands
+            .map(of_command)
+            .chain(self.env.values().map(String::len))
+            .chain(self.receipt.values().map(|fact| fact.to_string().len()))
+            .sum()
+    }
+}
+
+/// A field's value, to be read as the type that the field takes.
+struct Given<'a> {
+    name: &'a str,
+    value: Json,
+    at: At,
+}
+
+impl<'a> Given<'a> {
+    fn wrong(&self, wanted: Type) -> Problem {
+        let message = format!("`{}` takes {wanted}, but this is {}", self.name, Type::of(&self.value));
+        Problem::at(self.at, message).help(format!("write it like {}", wanted.example()))
+    }
+
+    fn flag(&self) -> Result<bool, Problem> {
+        self.value.as_bool().ok_or_else(|| self.wrong(Type::Boolean))
+    }
+
+    fn text(&self) -> Result<String, Problem> {
+        self.value.as_str().map(str::to_owned).ok_or_else(|| self.wrong(Type::String))
+    }
+
+    fn count(&self, most: u32) -> Result<u32, Problem> {
+        let count = self.value.as_i64().ok_or_else(|| self.wrong(Type::Integer))?;
+        let problem =
+            || Problem::at(self.at, format!("`{}` cannot be {count}", self.name)).help(format!("use 0 to {most}"));
+        u32::try_from(count).ok().filter(|count| *count <= most).ok_or_else(problem)
+    }
+
+    /// A value that is no list is a list of one.
+    fn items(self) -> impl Iterator<Item = Given<'a>> {
+        let Given { name, value, at } = self;
+        let values = if let Json::Array(values) = value { values } else { vec![value] };
+        values.into_iter().map(move |value| Given { name, value, at })
+    }
+
+    fn texts(self) -> Result<Vec<String>, Problem> {
+        self.items().map(|item| item.text()).collect()
+    }
+
+    fn table(self) -> Result<Map<String, Json>, Problem> {
+        if let Json::Object(table) = self.value { Ok(table) } else { Err(self.wrong(Type::Table)) }
+    }
+
+    /// The keys of a table that are set, each of which must be one of `known`.
+    fn keys(self, known: &'static [fields::Field]) -> Result<Vec<Given<'static>>, Problem> {
+        let at = self.at;
+        let names = || known.iter().map(|field| field.name);
+        let set = self.table()?.into_iter().filter(|(_, value)| !value.is_null());
+        set.map(|(key, value)| match names().find(|name| *name == key) {
+            Some(name) => Ok(Given { name, value, at: at.narrow(name) }),
+            None => Err(Problem::unknown(Some(at), "field", &key, names())),
+        })
+        .collect()
+    }
+
+    fn command(self) -> Result<Option<Command>, Problem> {
+        match self.value {
+            Json::Null => Ok(None),
+            Json::String(script) => Ok(Some(Command::Script(script))),
+            Json::Array(words) => {
+                let flat =
+                    words.into_iter().flat_map(|word| if let Json::Array(words) = word { words } else { vec![word] });
+                let argv: Vec<_> = flat.filter(|word| !word.is_null()).map(|word| plain(&word)).collect();
+                Ok((!argv.is_empty()).then_some(Command::Argv(argv)))
+            }
+            _ => Err(self.wrong(Type::String)),
+        }
+    }
+
+    fn url(self) -> Result<Option<String>, Problem> {
+        let url = self.text()?;
+        if !url.is_empty() && !url.contains("://") {
+            return Err(Problem::at(self.at, format!("{url:?} is not a URL")).help(format!("write http://{url}")));
+        }
+        Ok(Some(url.trim_end_matches('/').to_owned()).filter(|url| !url.is_empty()))
+    }
+
+    fn container(self) -> Result<Option<Container>, Problem> {
+        let mut container = Container { image: String::new(), mounts: Vec::new(), args: Vec::new() };
+        for key in self.keys(fields::CONTAINER)? {
+            match key.name {
+                "image" => container.image = key.text()?,
+                "mounts" => container.mounts = key.texts()?,
+                _ => container.args = key.items().map(|item| plain(&item.value)).collect(),
+            }
+        }
+        Ok(Some(container).filter(|container| !container.image.is_empty()))
+    }
+
+    fn ready(self) -> Result<Ready, Problem> {
+        let (mut ready, at) = (Ready::default(), self.at);
+        for key in self.keys(fields::READY)? {
+            match key.name {
+                "http" => ready.http = Some(key.text()?),
+                "tcp" => ready.tcp = key.flag()?,
+                "log" => ready.log = Some(key.text()?),
+                "timeout" => ready.timeout = duration(&key.value, key.at)?,
+                _ => ready.run = key.command()?,
+            }
+        }
+        if let Some(Err(error)) = ready.log.as_deref().map(regex::bytes::Regex::new) {
+            let cause = error.to_string();
+            return Err(Problem::at(at, "`ready.log` is not a regular expression")
+                .help(cause.lines().last().unwrap_or_default()));
+        }
+        Ok(ready)
+    }
+}

@@ -1,0 +1,179 @@
+//! What every part of a run shares.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::{Mutex, OnceLock};
+
+use anyhow::Context as _;
+use camino::Utf8PathBuf;
+use pipe_cache::{History, Memo, Store, Usage};
+use rustc_hash::FxHashSet;
+use serde::{Deserialize, Serialize};
+
+use crate::graph::{Graph, Unit};
+use crate::host::Description;
+use crate::host::folder::Folder;
+use crate::host::gpu::Inventory;
+use crate::pipeline::sweep::Choices;
+use crate::process::Pool;
+use crate::render::Spec;
+use crate::results::RunFolder;
+use crate::ui::Progress;
+use crate::units::plural;
+
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Executor {
+    #[default]
+    Local,
+    Slurm,
+}
+
+/// The options of `run` and `plan`.
+#[derive(Clone, clap::Args, Serialize, Deserialize)]
+pub struct Options {
+    /// A pipeline file, or builtin:NAME
+    #[arg(default_value = crate::commands::DEFAULT_FILE)]
+    pub file: String,
+    /// Run only these stages and what they need
+    #[arg(value_name = "STAGE")]
+    pub targets: Vec<String>,
+    #[command(flatten)]
+    pub choices: Choices,
+    /// Take new measurements, and keep the cached set-up
+    #[arg(long)]
+    pub remeasure: bool,
+    /// Run this stage even if it is cached
+    #[arg(long, value_name = "STAGE")]
+    pub force: Vec<String>,
+    /// How many stages or trials run at once [default: the number of cores]
+    #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    pub jobs: Option<u16>,
+    /// The GPUs that may be leased
+    #[arg(long, value_name = "0,1,2,3", value_delimiter = ',')]
+    pub gpus: Option<Vec<String>>,
+    /// Let measurements on different GPUs overlap
+    #[arg(long)]
+    pub pack: bool,
+    /// Where trials run
+    #[arg(long, value_enum, default_value_t)]
+    pub executor: Executor,
+    /// The folder that holds each pipeline's runs
+    #[arg(long, value_name = "DIR", default_value = "results")]
+    pub results: Utf8PathBuf,
+    /// Print the run record, and nothing else, on stdout
+    #[arg(long)]
+    pub json: bool,
+    /// Run as `pipe schedule` does: pull images, remeasure the stalest points first, and exit 3 on a regression
+    #[arg(long)]
+    pub scheduled: bool,
+    /// Start no measurement that would end after this time (RFC 3339)
+    #[arg(long, value_name = "TIME")]
+    pub deadline: Option<jiff::Timestamp>,
+}
+
+impl Options {
+    pub fn jobs(&self) -> usize {
+        self.jobs.map_or_else(|| std::thread::available_parallelism().map_or(1, usize::from), usize::from)
+    }
+}
+
+pub struct Context {
+    pub graph: &'static Graph,
+    pub options: Options,
+    /// Only probes run.
+    pub planning: bool,
+    pub store: Store,
+    pub usage: Usage,
+    pub memo: Memo,
+    pub pool: Pool,
+    pub progress: Progress,
+    /// Absent in a plan.
+    pub results: Option<RunFolder>,
+    /// Folders that `pipe` itself writes, which are no part of an input that holds them.
+    pub own_folders: Vec<Utf8PathBuf>,
+    /// Someone else's services that this run has already used.
+    pub used_urls: Mutex<FxHashSet<String>>,
+    pub added_bytes: AtomicU64,
+    // Each of these costs time that a run with nothing to do may not need to spend.
+    history: OnceLock<History>,
+    inventory: OnceLock<Inventory>,
+    host: OnceLock<Description>,
+    host_folder: OnceLock<Result<Folder, String>>,
+}
+
+impl Context {
+    pub fn new(graph: &'static Graph, options: Options, planning: bool) -> anyhow::Result<Context> {
+        let store = crate::places::store()?;
+        // A cache that cannot be written still serves hits, and a miss says what is wrong.
+        let _ = store.create();
+        Ok(Context {
+            usage: if planning { Usage::none() } else { Usage::start(&store, graph.pipeline.path.as_str()) },
+            memo: store.input_memo(&graph.pipeline.path),
+            own_folders: vec![
+                store.root().to_owned(),
+                camino::absolute_utf8(&options.results).context("--results is empty")?,
+            ],
+            progress: Progress::new(),
+            pool: Pool::default(),
+            results: None,
+            used_urls: Mutex::default(),
+            added_bytes: AtomicU64::new(0),
+            history: OnceLock::new(),
+            inventory: OnceLock::new(),
+            host: OnceLock::new(),
+            host_folder: OnceLock::new(),
+            graph,
+            options,
+            planning,
+            store,
+        })
+    }
+
+    pub fn history(&self) -> &History {
+        self.history.get_or_init(|| History::load(&self.store, &self.graph.pipeline.name))
+    }
+
+    pub fn inventory(&self) -> &Inventory {
+        self.inventory.get_or_init(Inventory::detect)
+    }
+
+    pub fn host(&self) -> &Description {
+        self.host.get_or_init(|| Description::of_this_host(self.inventory()))
+    }
+
+    pub fn host_if_known(&self) -> Option<&Description> {
+        self.host.get()
+    }
+
+    pub fn host_folder(&self) -> anyhow::Result<&Folder> {
+        let folder = self.host_folder.get_or_init(|| Folder::open().map_err(|error| format!("{error:#}")));
+        folder.as_ref().map_err(|error| anyhow::anyhow!("{error}"))
+    }
+
+    /// The GPUs from which a unit with these members may lease. Fails if they can never be enough.
+    pub fn gpus_for(&self, unit: &Unit, specs: &[Spec]) -> anyhow::Result<Vec<String>> {
+        let wanted = gpu_count(specs);
+        if wanted == 0 {
+            return Ok(Vec::new());
+        }
+        let usable = self.inventory().usable(self.options.gpus.as_deref())?;
+        let advice = self.inventory().fault.as_deref().unwrap_or("ask for fewer, or name the GPUs with --gpus");
+        anyhow::ensure!(
+            wanted <= usable.len(),
+            "{} needs {}, and this run can use {}: {advice}",
+            unit.id(),
+            plural(wanted, "GPU"),
+            usable.len()
+        );
+        Ok(usable)
+    }
+
+    /// How a lock's holder is shown to those who wait for it.
+    pub fn signature(&self, unit: &Unit) -> String {
+        format!("{} of {} (pid {})", unit.id(), self.graph.pipeline.name, std::process::id())
+    }
+}
+
+pub fn gpu_count(specs: &[Spec]) -> usize {
+    specs.iter().filter(|spec| !spec.is_external()).map(|spec| spec.gpus as usize).sum()
+}

@@ -1,0 +1,27 @@
+//! Running a checked pipeline.
+//!
+//! ```text
+//! dispatch   starts each unit once its deps have settled, and gives measurements their turns
+//!   settle   one unit: probes, key, then a hit or an attempt; rebuilds a damaged dep; retries
+//!     attempt   on a thread: locks, checks its inputs, runs the trial, publishes
+//!       trial     the members' processes, in order
+//! ```
+
+mod attempt;
+mod context;
+mod dispatch;
+mod key;
+mod launch;
+mod outcome;
+mod probe;
+mod ready;
+mod receipt;
+mod repair;
+mod settle;
+mod trial;
+mod turns;
+
+pub use self::attempt::Ran;
+pub use self::context::{Context, Options};
+pub use self::dispatch::{Engine, block_on};
+pub use self::key::Keyed;

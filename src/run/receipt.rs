@@ -1,0 +1,71 @@
+//! `receipt.json`: what ran, as it really ran.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use anyhow::Context as _;
+use camino::Utf8Path;
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::{Map, Value as Json, json};
+
+use crate::host::Description;
+use crate::process::environment::{Variables, redacted};
+use crate::process::table::Seen;
+
+#[derive(Serialize)]
+pub struct Receipt<'a> {
+    pub format: u32,
+    pub stage: &'a str,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub argv: Vec<String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub env: Variables,
+    /// A service once it was ready.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub process: Option<Seen>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<Json>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub probes: Vec<Json>,
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    pub facts: &'a Map<String, Json>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    pub gpus: &'a [String],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<&'a Description>,
+    pub started: Timestamp,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ready: Option<Timestamp>,
+    pub ended: Timestamp,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exit: Option<Json>,
+}
+
+impl Receipt<'_> {
+    pub const FORMAT: u32 = 1;
+
+    pub fn exit(exit: &crate::process::Exit) -> Json {
+        if let crate::process::Exit::Code(code) = exit { json!(code) } else { json!(exit.to_string()) }
+    }
+
+    /// Leaves out the variables named in `secret_names`, and masks `secrets` and credentials everywhere else.
+    pub fn write(mut self, folder: &Utf8Path, secret_names: &[String], secrets: &[String]) -> anyhow::Result<()> {
+        let hide = |name: &str, value: &mut String| {
+            if let Cow::Owned(masked) = redacted(name, value, secrets) {
+                *value = masked;
+            }
+        };
+        let seen = self.process.iter_mut().map(|seen| (&mut seen.argv, &mut seen.env));
+        for (argv, env) in seen.chain([(&mut self.argv, &mut self.env)]) {
+            env.retain(|name, _| !secret_names.contains(name));
+            env.iter_mut().for_each(|(name, value)| hide(name, value));
+            argv.iter_mut().for_each(|word| hide("", word));
+        }
+        self.url.iter_mut().for_each(|url| hide("", url));
+        let path = folder.join("receipt.json");
+        std::fs::write(&path, serde_json::to_vec_pretty(&self)?).with_context(|| format!("cannot write {path}"))
+    }
+}

@@ -1,0 +1,260 @@
+//! Settling one unit: a hit, or an attempt, after whatever it is fed has been made whole.
+
+use std::sync::Arc;
+
+use pipe_cache::{AttemptId, Condition, Hit, Tree};
+
+use super::Engine;
+use super::attempt::{self, Attempted, Ran, Reuse};
+use super::dispatch::{cancelled, on_pool, on_thread};
+use super::key::{Keyed, Parts};
+use super::outcome::{self, Settled};
+use crate::graph::{Unit, UnitId};
+use crate::process::cancel;
+use crate::render::{self, Dep, Mode, Read, Upstream};
+use crate::results::{EarlierTry, Status};
+
+/// A cached attempt that cannot be used, and why.
+pub type Spoiled = (AttemptId, String);
+
+/// An input that keeps changing is not waited for for ever.
+const MOST_LOOKS: usize = 10;
+
+impl Engine {
+    pub(super) async fn settle(&'static self, id: UnitId, spoiled: Option<Spoiled>) {
+        let settled = self.produce(id, spoiled).await;
+        self.context.progress.settled(&self.context.graph.units[id], &settled.records, self.context);
+        self.slots.borrow_mut()[id].settled = Some(settled);
+    }
+
+    pub(super) fn upstream(&self, unit: &Unit) -> Arc<Upstream> {
+        let slots = self.slots.borrow();
+        Arc::new(
+            unit.deps
+                .iter()
+                .map(|dep| (*dep, slots[*dep].settled.as_ref().expect("deps settle first").dep.clone()))
+                .collect(),
+        )
+    }
+
+    async fn produce(&'static self, id: UnitId, mut spoiled: Option<Spoiled>) -> Settled {
+        let (context, unit) = (self.context, &self.context.graph.units[id]);
+        // A rebuild is for a unit that is under way, so the run will not fall quiet for it.
+        let mut has_turn = !unit.measures() || spoiled.is_some();
+        let mut earlier: Vec<EarlierTry> = Vec::new();
+        let mut looks = 0;
+        loop {
+            looks += 1;
+            if looks > MOST_LOOKS + 2 * unit.deps.len() {
+                return outcome::without_attempt(context, unit, Status::Failed, "its inputs keep changing".into());
+            }
+            let keyed = match self.key(id).await {
+                Ok(keyed) => Arc::new(keyed),
+                Err(settled) => return settled,
+            };
+            let forced = self.why_forced(&keyed);
+            let mut reuse = if forced.is_some() {
+                Reuse::Never
+            } else {
+                spoiled.as_ref().map_or(Reuse::Any, |(attempt, _)| Reuse::Except(*attempt))
+            };
+            if let Some(hit) = reuse.lookup(context, &keyed) {
+                let attempt = hit.attempt;
+                match self.use_hit(&keyed, hit).await {
+                    Ok(settled) => return settled,
+                    Err(reason) => (reuse, spoiled) = (Reuse::Except(attempt), Some((attempt, reason))),
+                }
+            }
+            let reason =
+                forced.or(spoiled.clone().map(|(_, reason)| reason)).unwrap_or_else(|| self.why_missed(&keyed));
+            if context.planning {
+                return outcome::planned(context, &keyed, reason);
+            }
+            if !std::mem::replace(&mut has_turn, true) {
+                let measured = context
+                    .history()
+                    .of_instance(&unit.id())
+                    .filter(|_| context.options.scheduled)
+                    .map_or(0, |past| past.taken_ms);
+                // A whole round of points before the next sample, so that drift does not pass for a difference.
+                self.turns.wait((measured, unit.sample.unwrap_or(1), id)).await;
+            }
+            if self.validate_deps(unit).await {
+                continue;
+            }
+            loop {
+                let slot = self.jobs.acquire().await;
+                if let Some(skipped) = self.why_not_now(unit) {
+                    return outcome::without_attempt(context, unit, Status::Cancelled, skipped);
+                }
+                let (keyed, reason, tries) = (keyed.clone(), reason.clone(), earlier.clone());
+                let ended = on_thread(move || {
+                    let line = context.progress.line(&keyed.unit.id(), &reason, context.results.as_ref());
+                    match attempt::attempt(context, &keyed, reuse, &line) {
+                        Attempted::Ran(ran) => Ok(conclude(context, &keyed, ran, reason, tries)),
+                        other => Err(other),
+                    }
+                });
+                match ended.await {
+                    Ok(Concluded::Settled(settled)) => {
+                        if let Dep::Made(made) = &settled.dep {
+                            self.took_ms.borrow_mut().insert(unit.lead().name, made.hit.took_ms);
+                        }
+                        return settled;
+                    }
+                    Ok(Concluded::Retry(failed)) => earlier.push(failed),
+                    Err(Attempted::Damaged { dep, reason }) => {
+                        drop(slot);
+                        self.rebuild(dep, reason).await;
+                        break;
+                    }
+                    Err(_) => break,
+                }
+            }
+        }
+    }
+
+    /// Fails with the unit's end if it has no key: blocked, cancelled, failed, or unknown to a plan.
+    async fn key(&'static self, id: UnitId) -> Result<Keyed, Settled> {
+        let (context, unit) = (self.context, &self.context.graph.units[id]);
+        let end = |status, text: String| {
+            outcome::without_attempt(context, unit, if cancel::requested() { Status::Cancelled } else { status }, text)
+        };
+        let checked = self.slots.borrow_mut()[id].rendered.take();
+        if cancel::requested() {
+            return Err(end(Status::Cancelled, String::new()));
+        }
+        let has_probes = unit.trial.members.iter().any(|stage| stage.field("probes").is_some());
+        if has_probes && !context.planning {
+            self.restore_for_probes(unit, false).await;
+        }
+        let mut upstream = self.upstream(unit);
+        let failed = |dep: &UnitId| matches!(upstream[dep], Dep::Failed);
+        let blocked_by = |dep: UnitId| {
+            let was_cancelled = self.slots.borrow()[dep].settled.as_ref().is_some_and(Settled::was_cancelled);
+            end(
+                if was_cancelled { Status::Cancelled } else { Status::Blocked },
+                format!("needs {}", context.graph.units[dep].id()),
+            )
+        };
+        if let Some(dep) = unit.upstream.iter().map(|(_, place)| place.unit).find(failed) {
+            return Err(blocked_by(dep));
+        }
+        let failed_point = unit.deps.iter().copied().find(failed);
+        if let Some(dep) =
+            failed_point.filter(|_| !checked.as_ref().is_none_or(|rendered| rendered.specs[unit.trial.lead].partial))
+        {
+            return Err(blocked_by(dep));
+        }
+        let mut findings = self.prober.findings(unit, &upstream).await;
+        if findings.is_err() && !context.planning && self.restore_for_probes(unit, true).await {
+            upstream = self.upstream(unit);
+            findings = self.prober.findings(unit, &upstream).await;
+        }
+        let maybe = |upstream: &Upstream| outcome::maybe(context, unit, upstream);
+        let findings = findings.map_err(|error| end(Status::Failed, error))?.ok_or_else(|| maybe(&upstream))?;
+        let rendered = match checked.filter(|rendered| !rendered.incomplete) {
+            Some(rendered) => rendered,
+            None => render::render(context.graph, unit, &upstream, Some(&findings.probed), Mode::Key)
+                .map_err(|problems| end(Status::Failed, problems.to_string()))?,
+        };
+        if rendered.incomplete {
+            return Err(maybe(&upstream));
+        }
+        let mut inputs = Vec::new();
+        for read in &rendered.reads {
+            let Read::File(path) = read else { continue };
+            let tree = match Tree::of_input_if_quick(path, &context.memo) {
+                Some(tree) => tree,
+                None => {
+                    let path = path.clone();
+                    tokio::select! {
+                        tree = on_pool(move || Tree::of_input(&path, &context.memo, &context.own_folders)) => tree.map_err(|error| end(Status::Failed, error.to_string()))?,
+                        () = cancelled() => return Err(end(Status::Cancelled, String::new())),
+                    }
+                }
+            };
+            inputs.push((path.clone(), tree));
+        }
+        let host = unit.measures().then(|| context.host());
+        Keyed::new(context, id, Parts { upstream: upstream.clone(), findings, rendered, inputs }, host)
+            .ok_or_else(|| maybe(&upstream))
+    }
+
+    fn why_forced(&self, keyed: &Keyed) -> Option<String> {
+        let (options, unit) = (&self.context.options, keyed.unit);
+        let members = || unit.trial.members.iter().zip(&keyed.rendered.specs);
+        if let Some((stage, _)) = members().find(|(stage, _)| options.force.iter().any(|name| name == stage.name)) {
+            return Some(format!("--force {}", stage.name));
+        }
+        if unit.measures() && (options.remeasure || options.scheduled) {
+            return Some(if options.scheduled { "scheduled" } else { "--remeasure" }.into());
+        }
+        let external = members()
+            .find(|(_, spec)| spec.is_external())
+            .map(|(stage, _)| format!("{} is someone else's service", stage.name));
+        external.or_else(|| members().any(|(_, spec)| spec.always_runs).then(|| "cache = false".into()))
+    }
+
+    fn why_missed(&self, keyed: &Keyed) -> String {
+        let past = self.context.history().nearest(keyed.unit.lead().name, &keyed.unit.id());
+        match past.map(|past| self.context.store.entry(past.attempt)) {
+            None => "first run".into(),
+            Some(Some(entry)) if entry.key != keyed.key => keyed.explained().explain(&entry.ingredients),
+            Some(_) => "evicted".into(),
+        }
+    }
+
+    fn why_not_now(&self, unit: &Unit) -> Option<String> {
+        if cancel::requested() {
+            return Some(String::new());
+        }
+        let deadline = self.context.options.deadline.filter(|_| unit.measures() || unit.trial.has_services())?;
+        let (history, name) = (self.context.history(), unit.lead().name);
+        let own = history.of_instance(&unit.id()).map(|past| past.took_ms);
+        let took_ms = own
+            .or(self.took_ms.borrow().get(name).copied())
+            .or(history.nearest(name, "").map(|past| past.took_ms))
+            .unwrap_or(0);
+        (jiff::Timestamp::now().as_millisecond() + took_ms as i64 > deadline.as_millisecond())
+            .then(|| "it would end after the deadline".into())
+    }
+
+    /// Fails with the reason if an output that must be copied to the results is not whole.
+    async fn use_hit(&'static self, keyed: &Arc<Keyed>, hit: Hit) -> Result<Settled, String> {
+        let context = self.context;
+        context.usage.add(hit.attempt);
+        if keyed.output_specs().iter().any(|spec| spec.valid_while.is_some()) {
+            self.slots.borrow_mut()[keyed.id].unvalidated = Some(keyed.clone());
+        }
+        if !outcome::keeps_any(keyed, &hit) {
+            return Ok(outcome::cached(context, keyed, hit, &[]));
+        }
+        let keyed = keyed.clone();
+        on_pool(move || {
+            context.usage.flush();
+            match context.store.inspect(&hit) {
+                Condition::Whole(trees) => Ok(outcome::cached(context, &keyed, hit, &trees)),
+                Condition::Evicted => Err("evicted".into()),
+                Condition::Damaged => Err("its cached output was damaged".into()),
+            }
+        })
+        .await
+    }
+}
+
+enum Concluded {
+    Settled(Settled),
+    Retry(EarlierTry),
+}
+
+fn conclude(context: &super::Context, keyed: &Keyed, ran: Ran, reason: String, earlier: Vec<EarlierTry>) -> Concluded {
+    let retries = keyed.rendered.specs.iter().map(|spec| spec.retries).max().unwrap_or(0) as usize;
+    if matches!(ran.result, Err(super::trial::Stopped::Failed { .. }))
+        && earlier.len() < retries
+        && !cancel::requested()
+    {
+        return Concluded::Retry(outcome::failed_try(context, keyed, &ran, earlier.len() + 1));
+    }
+    Concluded::Settled(outcome::ran(context, keyed, ran, reason, earlier))
+}

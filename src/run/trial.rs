@@ -1,0 +1,344 @@
+//! Running the members of one trial: services, warmups, companions and the lead, and stopping them in reverse.
+
+use std::time::{Duration, Instant};
+
+use camino::{Utf8Path, Utf8PathBuf};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::key::Keyed;
+use super::launch::{Launched, Launcher, Site};
+use super::ready::{Readiness, ensure_port_is_free};
+use super::receipt::Receipt;
+use crate::pipeline::stage::{Kind, Stage};
+use crate::process::table::{self, Seen};
+use crate::process::{Exit, Process, TICK, cancel, environment};
+use crate::render::{Live, Spec};
+use crate::template::Mention;
+use crate::ui::Line;
+use crate::units;
+
+/// What became of one member.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct MemberRun {
+    pub started: Option<Timestamp>,
+    pub ready: Option<Timestamp>,
+    pub ended: Option<Timestamp>,
+    /// A companion's own failure, which does not end the trial.
+    pub error: Option<String>,
+}
+
+/// Why a trial has no result.
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Stopped {
+    Cancelled,
+    /// The first cause, and the member whose log shows it.
+    Failed {
+        member: usize,
+        error: String,
+    },
+}
+
+impl Stopped {
+    pub fn because(member: usize, error: anyhow::Error) -> Self {
+        if error.is::<cancel::Cancelled>() {
+            Self::Cancelled
+        } else {
+            Self::Failed { member, error: format!("{error:#}") }
+        }
+    }
+}
+
+pub struct Trial<'a> {
+    keyed: &'a Keyed,
+    /// With real paths.
+    specs: &'a [Spec],
+    lives: &'a [Live],
+    launcher: &'a Launcher<'a>,
+    line: &'a Line<'a>,
+    running: Vec<Option<Launched<'a>>>,
+    seen: Vec<Option<Seen>>,
+    runs: Vec<MemberRun>,
+}
+
+impl<'a> Trial<'a> {
+    /// When this returns, every process has ended and every receipt is written.
+    pub fn run(
+        keyed: &'a Keyed,
+        specs: &'a [Spec],
+        lives: &'a [Live],
+        launcher: &'a Launcher<'a>,
+        line: &'a Line<'a>,
+    ) -> (Vec<MemberRun>, Result<(), Stopped>) {
+        let count = specs.len();
+        let running = std::iter::repeat_with(|| None).take(count).collect();
+        let mut trial = Trial {
+            keyed,
+            specs,
+            lives,
+            launcher,
+            line,
+            running,
+            seen: vec![None; count],
+            runs: vec![MemberRun::default(); count],
+        };
+        let result = trial.start_and_wait();
+        let lead = keyed.unit.trial.lead;
+        let mut stopped = trial.finish(lead);
+        // Companions finish side by side, with the services still up.
+        trial.running[lead + 1..].iter().flatten().for_each(|companion| companion.process.ask_to_stop());
+        for member in (lead + 1..count).chain((0..lead).rev()) {
+            if trial.running[member].is_some() {
+                trial.line.phase(&format!("stopping {}", trial.stage(member).name));
+            }
+            stopped = stopped.and(trial.finish(member));
+        }
+        (trial.runs, result.and(stopped))
+    }
+
+    fn stage(&self, member: usize) -> &'a Stage {
+        &self.keyed.unit.trial.members[member]
+    }
+
+    fn folder(&self, member: usize) -> &'a Utf8Path {
+        Utf8Path::new(&self.lives[member].out).parent().expect("an `out` is in its member's folder")
+    }
+
+    fn start_and_wait(&mut self) -> Result<(), Stopped> {
+        let lead = self.keyed.unit.trial.lead;
+        for member in 0..lead {
+            let is_service = self.stage(member).kind == Kind::Service;
+            self.line.phase(&format!(
+                "{} {}",
+                if is_service { "starting" } else { "running" },
+                self.stage(member).name
+            ));
+            self.start(member)?;
+            if is_service {
+                self.await_ready(member)
+            } else {
+                self.await_end(member).and_then(|()| self.finish(member))
+            }?;
+        }
+        for member in lead + 1..self.specs.len() {
+            match self.start(member).and_then(|()| self.await_ready(member)) {
+                Err(Stopped::Failed { member: failed, error }) if failed == member => {
+                    self.runs[member].error = Some(error)
+                }
+                other => other?,
+            }
+        }
+        if self.specs.len() > 1 {
+            self.line.phase("running");
+        }
+        self.start(lead)?;
+        self.await_end(lead)
+    }
+
+    fn start(&mut self, member: usize) -> Result<(), Stopped> {
+        self.watch(Duration::ZERO)?;
+        self.runs[member].started = Some(Timestamp::now());
+        self.launch(member).map_err(|error| Stopped::because(member, error))
+    }
+
+    fn launch(&mut self, member: usize) -> anyhow::Result<()> {
+        let (spec, live, stage, context) =
+            (&self.specs[member], &self.lives[member], self.stage(member), self.launcher.context);
+        let (out, log) = (Utf8Path::new(&live.out), Utf8Path::new(&live.log));
+        self.line.log_is_at(&self.keyed.unit.id_of(stage), log);
+        let Some(command) = &spec.run else {
+            let mut said = String::new();
+            let was_used = !context.used_urls.lock().unwrap().insert(live.url.clone());
+            if let Some(between) = spec.between.as_ref().filter(|_| was_used) {
+                self.line.phase(&format!("preparing {} for the next trial", stage.name));
+                let site = Site { folder: Some(out), ..Site::default() };
+                said = self
+                    .launcher
+                    .ask(between, spec, site, spec.timeout.unwrap_or(Duration::MAX))
+                    .map_err(|error| error.context("its `between`"))?;
+            }
+            return Ok(std::fs::write(log, said)?);
+        };
+        spec.port
+            .or(spec.url_port().filter(|port| u32::from(*port) != live.port))
+            .map_or(Ok(()), ensure_port_is_free)?;
+        // A sampler watches GPUs that it does not lease.
+        let gpus = (stage.kind != Kind::Companion || spec.gpus > 0).then_some(&live.gpus[..]);
+        let site = Site { folder: Some(out), log: Some(log), gpus, image_id: self.keyed.findings.image_id(member) };
+        self.running[member] = Some(self.launcher.start(command, spec, site)?);
+        Ok(())
+    }
+
+    /// Waits at most `limit` for news. Fails if the run is cancelled or a service has ended.
+    fn watch(&mut self, limit: Duration) -> Result<(), Stopped> {
+        let mut processes: Vec<_> = self.running.iter_mut().flatten().map(|launched| &mut launched.process).collect();
+        if !processes.is_empty() || !limit.is_zero() {
+            Process::wait_any(&mut processes, limit);
+        }
+        let ended =
+            |member: usize| Some((member, self.exit(member).filter(|_| self.stage(member).kind == Kind::Service)?));
+        match (0..self.specs.len()).find_map(ended) {
+            // A batch system signals every process of a job at once.
+            _ if cancel::requested() => Err(Stopped::Cancelled),
+            Some((member, Exit::Fault(error))) => Err(Stopped::Failed { member, error: error.clone() }),
+            Some((member, exit)) => {
+                let when = if self.runs[member].ready.is_some() { "during its trial" } else { "before it was ready" };
+                Err(Stopped::Failed { member, error: format!("{exit} {when}") })
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn exit(&self, member: usize) -> Option<&Exit> {
+        self.running[member].as_ref()?.process.exit()
+    }
+
+    fn await_ready(&mut self, member: usize) -> Result<(), Stopped> {
+        let (spec, stage) = (&self.specs[member], self.stage(member));
+        let has_port = spec.url.is_some()
+            || spec.port.is_some()
+            || stage.mentions.iter().any(|mentioned| matches!(mentioned.what, Mention::Port));
+        let mut readiness = Readiness::new(spec, &self.lives[member], stage.kind == Kind::Service && has_port);
+        let start = Instant::now();
+        // Someone else's service is up or it is not, unless its `ready` says to wait.
+        let limit = if spec.is_external() && spec.ready.is_none() { Duration::ZERO } else { readiness.timeout() };
+        let failed = |error| Err(Stopped::Failed { member, error });
+        while !readiness.holds(self.launcher) {
+            if let Some(exit) = self.exit(member) {
+                return failed(format!("{exit} before it was ready"));
+            }
+            if start.elapsed() >= limit {
+                return failed(format!(
+                    "was not ready after {}: {}",
+                    units::duration(start.elapsed().as_secs_f64()),
+                    readiness.last
+                ));
+            }
+            // A server that is ready is idle, so look often; but a slow start need not be asked a hundred times a second.
+            self.watch((start.elapsed() / 50).clamp(Duration::from_millis(5), Duration::from_millis(200)))?;
+        }
+        self.runs[member].ready = Some(Timestamp::now());
+        while self.running[member]
+            .as_ref()
+            .is_some_and(|launched| launched.process.pid().is_none() && launched.process.exit().is_none())
+        {
+            self.watch(TICK)?;
+        }
+        if let Some(launched) = self.running[member].as_ref().filter(|_| stage.kind == Kind::Service) {
+            self.seen[member] =
+                readiness.owner(launched).map_err(|error| Stopped::because(member, error))?.and_then(table::observe);
+        }
+        Ok(())
+    }
+
+    fn await_end(&mut self, member: usize) -> Result<(), Stopped> {
+        let (start, mut looked) = (Instant::now(), Instant::now());
+        let progress =
+            self.running[member].as_ref().map(|launched| launched.process.supervisor().scratch().join("progress"));
+        loop {
+            let watched = self.watch(TICK);
+            match (self.exit(member), watched) {
+                // What has finished is kept, even if the run was cancelled in that instant.
+                (Some(Exit::Code(0)), Ok(()) | Err(Stopped::Cancelled)) => return Ok(()),
+                (_, Err(stopped)) => return Err(stopped),
+                (Some(exit), _) => {
+                    let error = exit.to_string();
+                    // A client often notices that its server has died before that server's last process has gone.
+                    if member > 0 {
+                        (0..6).try_for_each(|_| self.watch(TICK))?;
+                    }
+                    return Err(Stopped::Failed { member, error });
+                }
+                (None, _) => {}
+            }
+            if let Some(limit) = self.specs[member].timeout.filter(|limit| start.elapsed() > *limit) {
+                return Err(Stopped::Failed {
+                    member,
+                    error: format!("timed out after {}", units::duration(limit.as_secs_f64())),
+                });
+            }
+            if let Some(path) = progress.as_ref().filter(|_| looked.elapsed() > Duration::from_millis(250)) {
+                looked = Instant::now();
+                self.line.follow(path);
+            }
+        }
+    }
+
+    /// Stops a member that was started, and writes its receipt.
+    fn finish(&mut self, member: usize) -> Result<(), Stopped> {
+        let Some(started) = self.runs[member].started.filter(|_| self.runs[member].ended.is_none()) else {
+            return Ok(());
+        };
+        let (spec, stage, context) = (&self.specs[member], self.stage(member), self.launcher.context);
+        let ended_itself = self.exit(member).is_some();
+        let mut launched = self.running[member].take();
+        let exit = launched.as_mut().map(|launched| launched.process.stop());
+        let (ended, run) = (Timestamp::now(), &mut self.runs[member]);
+        run.ended = Some(ended);
+        if let Some(exit) = exit.as_ref().filter(|exit| {
+            stage.kind == Kind::Companion && !exit.is_success() && (ended_itself || !exit.is_by_sigterm())
+        }) {
+            run.error.get_or_insert(exit.to_string());
+        }
+        let (argv, env) = launched.map(|launched| (launched.argv, launched.env)).unwrap_or_default();
+        let findings = &self.keyed.findings;
+        let receipt = Receipt {
+            format: Receipt::FORMAT,
+            stage: stage.name,
+            process: self.seen[member].take(),
+            image: spec
+                .container
+                .as_ref()
+                .zip(findings.image_id(member))
+                .map(|(container, id)| json!({ "name": container.image, "id": id })),
+            probes: findings
+                .probes(member)
+                .map(|(command, output)| json!({ "command": command.text(), "output": output }))
+                .collect(),
+            facts: &spec.receipt,
+            gpus: &self.lives[member].gpus,
+            url: (stage.kind == Kind::Service).then(|| self.lives[member].url.clone()),
+            host: (self.keyed.unit.measures() || self.specs.len() > 1 || spec.gpus > 0).then(|| context.host()),
+            ready: run.ready,
+            exit: exit.as_ref().map(Receipt::exit),
+            argv,
+            env,
+            started,
+            ended,
+        };
+        let secret_names: Vec<_> = environment::secrets(spec).map(|(name, _)| name).collect();
+        receipt
+            .write(self.folder(member), &secret_names, &self.launcher.secrets)
+            .map_err(|error| Stopped::because(member, error))
+    }
+}
+
+/// Makes each member's folder, and gives it a port and its share of `gpus`.
+pub fn prepare(keyed: &Keyed, attempt: &Utf8Path, mut gpus: &[String]) -> anyhow::Result<Vec<Live>> {
+    let trial = &keyed.unit.trial;
+    let mut lives: Vec<Live> = Vec::new();
+    for (member, (stage, spec)) in trial.members.iter().zip(&keyed.rendered.specs).enumerate() {
+        let folder: Utf8PathBuf = attempt.join(trial.folder_of(member));
+        let out = folder.join("out");
+        std::fs::create_dir_all(&out).map_err(|error| anyhow::anyhow!("{}: {error}", crate::places::cache_advice()))?;
+        let needs_port =
+            trial.members.len() > 1 || stage.mentions.iter().any(|mentioned| matches!(mentioned.what, Mention::Port));
+        let port = match spec.port {
+            Some(port) => port.into(),
+            None if needs_port => super::ready::free_port(&lives.iter().map(|live| live.port).collect::<Vec<_>>())?,
+            None => 0,
+        };
+        let own = gpus
+            .split_off(..super::context::gpu_count(std::slice::from_ref(spec)))
+            .expect("the lease is for all members");
+        lives.push(Live {
+            out: out.into(),
+            log: folder.join("log").into(),
+            port,
+            url: format!("http://127.0.0.1:{port}"),
+            gpus: own.to_vec(),
+        });
+    }
+    Ok(lives)
+}
