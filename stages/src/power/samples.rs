@@ -29,7 +29,9 @@ impl Columns {
     pub fn of(header: &StringRecord) -> Result<Self, Fault> {
         let find = |code, what, matches: &dyn Fn(&str) -> bool| {
             let position = header.iter().position(|name| matches(&name.to_lowercase()));
-            position.ok_or_else(|| Fault::new(code, format!("the samples have no {what} column")))
+            position.ok_or_else(|| {
+                Fault::new(code, format!("the first line of the samples, split at commas, names no {what} column"))
+            })
         };
         Ok(Self {
             time: find("timestamp_column_missing", "time", &|name| name.contains("time"))?,
