@@ -12,3 +12,6 @@ mod rollup_rows;
 mod rollup_verdicts;
 mod support;
 mod trace_sizes;
+mod attach;
+mod import;
+mod inferencex_runs;

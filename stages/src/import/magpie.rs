@@ -1,5 +1,7 @@
 //! A Magpie benchmark as a pipeline. Each key that is carried over is taken out, so what remains was not.
 
+use std::num::NonZeroU32;
+
 use anyhow::{Context, bail, ensure};
 use serde_json::Value;
 use toml::Table;
@@ -126,8 +128,8 @@ pub fn convert(config: Value) -> anyhow::Result<Draft> {
         params.set("ready_timeout", format!("{seconds}s"));
     }
     let mut sweep = Section::default();
-    let in_envs = config.number::<u32>("envs.CONC")?;
-    sweep.set("conc", vec![config.number("agentx.concurrency")?.or(in_envs).unwrap_or(32)]);
+    let in_envs = config.number::<NonZeroU32>("envs.CONC")?;
+    sweep.set("conc", vec![config.number("agentx.concurrency")?.or(in_envs).map_or(32, NonZeroU32::get)]);
 
     launch(&mut config, &mut params)?;
     profiler(&mut config, &mut params)?;

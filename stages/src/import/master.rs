@@ -33,6 +33,9 @@ pub fn convert(name: &str, raw: &Value) -> anyhow::Result<Draft> {
         let mut sweep = Section::default();
         if has_recipe {
             sweep.set("variant", vec![arm.label()]);
+            if arm.router.is_some() {
+                sweep.leave_out(format!("router of the arm {}; pipe starts none, so these points fail", arm.label()));
+            }
         } else {
             set_topology(&mut sweep, &entry, arm);
             if let Some(share) = scenario.dram_utilization.filter(|_| arm.kv_offloading == "dram") {
