@@ -29,7 +29,12 @@ fn dynamo(python: &Utf8Path, model: &Utf8Path, state: &Utf8Path, [frontend, work
         let hosts = ["DYN_TCP_RPC_HOST", "DYN_TCP_RESPONSE_STREAM_HOST", "DYN_SYSTEM_HOST", "DYN_HTTP_HOST"];
         let mut command = Command::new(python);
         command.args(["-B", "-m"]).args(args).envs(hosts.map(|name| (name, "127.0.0.1"))).envs(env.iter().copied());
-        command.envs([("DYN_DISCOVERY_BACKEND", "file"), ("HF_HUB_OFFLINE", "1"), ("DO_NOT_TRACK", "1"), ("DYN_LOG", "error")]);
+        command.envs([
+            ("DYN_DISCOVERY_BACKEND", "file"),
+            ("HF_HUB_OFFLINE", "1"),
+            ("DO_NOT_TRACK", "1"),
+            ("DYN_LOG", "error"),
+        ]);
         command.env("DYN_FILE_KV", state.join("dynamo")).env("HOME", state);
         // With no broker, event publishers listen on every interface.
         command.env("DYN_ZMQ_BROKER_URL", format!("xsub=ipc://{state}/xsub , xpub=ipc://{state}/xpub"));
@@ -37,7 +42,10 @@ fn dynamo(python: &Utf8Path, model: &Utf8Path, state: &Utf8Path, [frontend, work
     };
     [
         start(&["dynamo.frontend", "--http-port", frontend], &[]),
-        start(&["dynamo.mocker", "--model-path", model.as_str(), "--model-name", "mock"], &[("DYN_SYSTEM_PORT", worker)]),
+        start(
+            &["dynamo.mocker", "--model-path", model.as_str(), "--model-name", "mock"],
+            &[("DYN_SYSTEM_PORT", worker)],
+        ),
     ]
 }
 
@@ -45,7 +53,8 @@ fn dynamo(python: &Utf8Path, model: &Utf8Path, state: &Utf8Path, [frontend, work
 #[ignore = "installs Dynamo"]
 fn a_dynamo_deployment_is_measured_and_drained() {
     let project = Project::with_lasting_cache();
-    let install = r#"stages.dynamo = { uses = "python-env", with = { lock = "$FIXTURES/dynamo/lock.txt", python = "3.11" } }"#;
+    let install =
+        r#"stages.dynamo = { uses = "python-env", with = { lock = "$FIXTURES/dynamo/lock.txt", python = "3.11" } }"#;
     project.write("p.toml", &format!("{PIPELINE}{install}"));
     let set_up = project.run(&["dynamo", "model", "dataset"]).ok();
     let listeners = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
@@ -54,7 +63,8 @@ fn a_dynamo_deployment_is_measured_and_drained() {
     let _deployment = dynamo(&python, &model, &project.scratch, &ports);
     let (url, http) = (format!("http://127.0.0.1:{}", ports[0]), pipe_stages::http::agent(Duration::from_secs(600)));
     eventually("Dynamo lists the model", || {
-        let models = http.get(format!("{url}/v1/models")).call().and_then(|mut reply| reply.body_mut().read_to_string());
+        let models =
+            http.get(format!("{url}/v1/models")).call().and_then(|mut reply| reply.body_mut().read_to_string());
         models.is_ok_and(|models| models.contains("mock"))
     });
 
@@ -90,5 +100,8 @@ fn settings_that_could_not_take_effect_are_refused() {
     check("tp=0").exits(2).says("set tp to the number of GPUs");
     check("server_args.max-num-seqs=4").exits(2).says("pipe does not start it");
     check("recipe=any").exits(2).says("a recipe needs the preset");
-    project.pipe(&["check", "builtin:agentx", "--set", "url=http://127.0.0.1:1"]).exits(2).says("need the preset attach");
+    project
+        .pipe(&["check", "builtin:agentx", "--set", "url=http://127.0.0.1:1"])
+        .exits(2)
+        .says("need the preset attach");
 }

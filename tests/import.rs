@@ -98,6 +98,18 @@ fn a_magpie_benchmark_becomes_params() {
 }
 
 #[test]
+fn magpie_s_profiler_becomes_a_capture() {
+    let on =
+        "{ enabled: true, num_steps: 5, interval_seconds: 30 }\n    tracelens: { enabled: true, export_format: excel }";
+    let config = ours("magpie.yaml").replace("{ enabled: false, num_steps: 20 }", on);
+    let (pipeline, left_out) = checked(&Project::empty(), &config, &[]);
+    for (name, value) in toml! { profile = true num_steps = 5 interval_seconds = 30.0 tracelens = true } {
+        assert_eq!(pipeline["params"][&name], value);
+    }
+    assert!(left_out.contains(&"benchmark.profiler.tracelens.export_format".to_owned()), "{left_out:?}");
+}
+
+#[test]
 fn a_file_saved_on_windows_gives_the_same_pipeline() {
     let (project, clean) = (Project::empty(), ours("magpie.yaml"));
     let saved = format!("\u{feff}{}\r\n\r\n", clean.replace('\n', "\r\n"));

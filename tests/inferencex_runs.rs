@@ -34,7 +34,9 @@ fn the_legacy_layout_replays_local_traces_and_is_not_called_canonical() {
     let run = project.run(&["--set", &fresh(&project)]).ok();
 
     let reasons = reasons_of_valid(&run);
-    for difference in ["not at the pin", "--benchmark-duration is 6", "the traces are local", "--warmup-requests-per-lane is 1"] {
+    for difference in
+        ["not at the pin", "--benchmark-duration is 6", "the traces are local", "--warmup-requests-per-lane is 1"]
+    {
         assert!(reasons.contains(difference), "{reasons}");
     }
     let lock = run.results().join(run.stage("client_lock")["kept"].as_str().unwrap()).join("client.lock");
@@ -47,7 +49,11 @@ fn the_legacy_layout_replays_local_traces_and_is_not_called_canonical() {
     assert_eq!(facts["aiperf_commit"].as_str().unwrap().len(), 40);
 
     let other_point = project.run(&["dataset", "--set", "conc=1", "--set", "duration=900"]).ok();
-    assert!(other_point.ran().iter().all(|stage| stage == "canonical" || stage == "command"), "{:?}", other_point.ran());
+    assert!(
+        other_point.ran().iter().all(|stage| stage == "canonical" || stage == "command"),
+        "{:?}",
+        other_point.ran()
+    );
     let relocked = project.run(&["client_lock", "--set", &format!("client_lock={lock}")]).ok();
     assert_eq!(relocked.output("client_lock", "client.lock"), locked);
 }
@@ -57,7 +63,8 @@ fn the_legacy_layout_replays_local_traces_and_is_not_called_canonical() {
 fn a_recipe_of_the_e2e_layout_starts_vllm_and_replays_the_corpus() {
     let project = Project::with_lasting_cache();
     repository(&project, Layout::E2e, NIGHTLY);
-    let traces = (0..8).map(|index| project.read(crate::support::fixture(&format!("inputs/weka/trace_000{index}.json"))));
+    let traces =
+        (0..8).map(|index| project.read(crate::support::fixture(&format!("inputs/weka/trace_000{index}.json"))));
     let lines: String = traces.map(|trace| format!("{}\n", serde_json::from_str::<Value>(&trace).unwrap())).collect();
     project.write("corpus/traces.jsonl", &lines);
     let params = "recipe = 'smol-*'\ncontext = 0\nduration = 6\ncorpus_path = 'corpus'\n\

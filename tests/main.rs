@@ -1,6 +1,8 @@
 //! End-to-end tests of the `pipe` binary, one module a behaviour.
 
+mod attach;
 mod drain_faults;
+mod import;
 mod inferencex_command;
 mod inferencex_recipes;
 mod power_figures;
@@ -10,8 +12,6 @@ mod profile_series;
 mod rollup_engines;
 mod rollup_rows;
 mod rollup_verdicts;
+mod inferencex_runs;
 mod support;
 mod trace_sizes;
-mod attach;
-mod import;
-mod inferencex_runs;

@@ -240,7 +240,32 @@ fn add_options(words: &[String], options: &mut Table, params: &mut Section) -> a
     Ok(())
 }
 
-fn profiler(_config: &mut Config, _params: &mut Section) -> anyhow::Result<()> {
+/// The params of a capture have Magpie's names.
+fn profiler(config: &mut Config, params: &mut Section) -> anyhow::Result<()> {
+    const TORCH: &str = "profiler.torch_profiler";
+    if config.take(&format!("{TORCH}.enabled")).is_none_or(|enabled| enabled != true) {
+        config.take(TORCH);
+        return Ok(());
+    }
+    params.set("profile", true);
+    for name in ["num_steps", "num_profiles"] {
+        config.number::<u32>(&format!("{TORCH}.{name}"))?.into_iter().for_each(|count| params.set(name, count));
+    }
+    for name in ["start_seconds", "interval_seconds", "capture_timeout_seconds", "flush_timeout_seconds"] {
+        config.number::<f64>(&format!("{TORCH}.{name}"))?.into_iter().for_each(|seconds| params.set(name, seconds));
+    }
+    if config.switch(&format!("{TORCH}.detailed_annotations")) {
+        params.set("detailed_annotations", true);
+    }
+    if config.switch("profiler.tracelens.enabled") {
+        params.set("tracelens", true);
+        config
+            .text("profiler.tracelens.gpu_arch_config")
+            .into_iter()
+            .for_each(|path| params.set("tracelens_gpu_arch", path));
+    } else {
+        config.take("profiler.tracelens");
+    }
     Ok(())
 }
 
