@@ -2,16 +2,21 @@
 
 mod attach;
 mod drain_faults;
+mod engine_presets;
+mod fetch_stages;
 mod import;
 mod inferencex_command;
 mod inferencex_recipes;
+mod inferencex_runs;
+mod main_job;
 mod power_figures;
 mod power_sampler;
 mod profile_check;
 mod profile_series;
+mod real_vllm;
+mod replay_faults;
 mod rollup_engines;
 mod rollup_rows;
 mod rollup_verdicts;
-mod inferencex_runs;
 mod support;
 mod trace_sizes;

@@ -3,6 +3,7 @@
 
 pub mod export;
 pub mod inferencex;
+pub mod serving;
 
 pub mod torch;
 

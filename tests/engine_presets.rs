@@ -1,0 +1,148 @@
+//! The presets' command lines and keys. Stand-ins take the place of engines that need a GPU.
+
+use serde_json::Value;
+
+use crate::support::serving::receipt;
+use crate::support::{Ended, Project};
+
+const STAND_IN: &str = r#"
+import http.server, sys
+class Healthy(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.end_headers()
+port = next(sys.argv[i + 1] for i, word in enumerate(sys.argv) if word.endswith("port") and word[-5] == "-")
+http.server.HTTPServer(("127.0.0.1", int(port)), Healthy).serve_forever()
+"#;
+
+fn project() -> Project {
+    let project = Project::with_lasting_cache();
+    project.write(
+        "p.toml",
+        r#"
+        extends = "builtin:parts/server"
+        params = { model = "org/big", model_path = "model", server_env = { PYTHONPATH = "$SCRATCH/work/engines" } }
+        stages.warmup.when = false
+        stages.measure = { kind = "measure", needs = ["server"], run = "true" }
+        "#,
+    );
+    project.write("model/config.json", "{}");
+    for module in ["vllm/entrypoints/openai/api_server", "sglang/launch_server", "atom/entrypoints/openai_server"] {
+        project.write(&format!("engines/{module}.py"), STAND_IN);
+        project.write(&format!("engines/{}/__init__.py", module.split('/').next().unwrap()), "");
+    }
+    project
+}
+
+fn run(project: &Project, preset: &str, sets: &[&str]) -> Ended {
+    let sets = sets.iter().flat_map(|set| ["--set", set]);
+    project.run(&["--preset", preset, "--gpus", "0,1,2,3"].into_iter().chain(sets).collect::<Vec<_>>())
+}
+
+fn line(server: &Value) -> String {
+    server["process"]["argv"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|word| word.as_str().unwrap())
+        .collect::<Vec<_>>()
+        .join(" ")
+}
+
+#[test]
+fn each_engine_gets_its_own_spelling_of_the_params() {
+    let project = project();
+    for (preset, expected) in [
+        ("vllm", "--tensor-parallel-size 2 --pipeline-parallel-size 2 --enable-expert-parallel --max-model-len 9000"),
+        (
+            "sglang",
+            "--tensor-parallel-size 2 --pipeline-parallel-size 2 --expert-parallel-size 2 --context-length 9000",
+        ),
+        ("atom", "--tensor-parallel-size 2 --pipeline-parallel-size 2 --enable-expert-parallel --max-model-len 9000"),
+    ] {
+        let server = receipt(&run(&project, preset, &["tp=2", "pp=2", "ep=2", "context=9000"]).ok(), "services/server");
+        let line = line(&server);
+        assert!(line.contains(&format!("{expected} --host 127.0.0.1")), "{line}");
+        assert!(line.contains("--served-model-name org/big"), "{line}");
+        assert_eq!(server["gpus"].as_array().unwrap().len(), 4);
+        assert_eq!(server["process"]["env"]["HF_HUB_OFFLINE"], "1");
+    }
+}
+
+#[test]
+fn server_args_append_replace_and_remove() {
+    let edits = r#"server_args={ host = "localhost", enable-metrics = false, json = { a = "$(x) y" } }"#;
+    let line = line(&receipt(&run(&project(), "sglang", &[edits]).ok(), "services/server"));
+    assert!(line.ends_with(r#"--host localhost --enable-cache-report --json {"a":"$(x) y"}"#), "{line}");
+}
+
+#[test]
+fn settings_that_would_mislabel_a_result_are_refused_before_anything_runs() {
+    let project = project();
+    for (preset, set, message) in [
+        ("vllm", "server_args.tensor_parallel_size=2", "cannot be set directly"),
+        ("sglang", "server_args.tp-size=2", "cannot be set directly"),
+        ("sglang", "server_args.enable-metric=false", "did you mean --enable-metrics?"),
+        ("vllm", "server_env.CUDA_VISIBLE_DEVICES=7", "--gpus"),
+        ("vllm", "ep=4", "ep must be 1 or tp"),
+        ("vllm", "tp=0", "at least 1"),
+        ("vllm", "gguf_path=p.toml", "only for llama.cpp"),
+        ("vllm", "run_mode=docker", "needs an image"),
+        ("vllm", "image=vllm", "only with run_mode docker"),
+        ("vllm", "run_mode=podman", "local or docker"),
+        ("", "tp=2", "llama.cpp has no tp"),
+    ] {
+        run(&project, preset, &[set]).exits(2).says(message);
+    }
+}
+
+#[test]
+fn an_edit_to_the_engine_is_a_miss_and_its_bytecode_is_not() {
+    let project = project();
+    let measured = || run(&project, "vllm", &[]).ok().stage("measure")["status"] == "ran";
+    assert!(measured());
+    project.write("engines/vllm/__pycache__/stray.pyc", "");
+    assert!(!measured());
+    project.write("engines/vllm/kernels/tuning.json", "{}");
+    assert!(measured());
+}
+
+#[test]
+fn an_upgraded_or_editable_dependency_is_a_miss() {
+    let project = project();
+    let measured = || run(&project, "vllm", &[]).ok().stage("measure")["status"] == "ran";
+    let install =
+        |version| project.write("engines/ops.dist-info/METADATA", &format!("Name: ops\nVersion: {version}\n"));
+    install(1);
+    let origin = r#"{"url": "file://$SCRATCH/work/my%20ops", "dir_info": {"editable": true}}"#;
+    project.write("engines/ops.dist-info/direct_url.json", origin);
+    project.write("my ops/src/ops/__init__.py", "FAST = 0");
+    assert!(measured());
+    project.write("my ops/notes.txt", "not code");
+    assert!(!measured());
+    project.write("my ops/src/ops/__init__.py", "FAST = 1");
+    assert!(measured());
+    install(2);
+    assert!(measured());
+}
+
+#[test]
+fn a_missing_engine_is_named() {
+    run(&project(), "atom", &["server_env.PYTHONPATH=/nowhere"]).exits(1).says("has no atom: install it");
+}
+
+#[test]
+fn overlays_are_verified_even_when_the_measurement_is_cached() {
+    const SHA256_OF_ABC: &str = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
+    let project = project();
+    project.write("patch.py", "abc");
+    let overlays =
+        format!(r#"overlays={{ "{0}/patch.py" = "{SHA256_OF_ABC}", "{0}/old.py" = "absent" }}"#, project.dir);
+    let server = receipt(&run(&project, "vllm", &[&overlays]).ok(), "services/server");
+    assert_eq!(server["facts"]["overlays"][project.dir.join("patch.py").as_str()], SHA256_OF_ABC);
+    project.write("old.py", "");
+    run(&project, "vllm", &[&overlays]).exits(1).says("old.py");
+    std::fs::remove_file(project.dir.join("old.py")).unwrap();
+    project.write("patch.py", "abd");
+    run(&project, "vllm", &[&overlays]).exits(1).says("patch.py");
+}

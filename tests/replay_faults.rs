@@ -1,0 +1,87 @@
+//! What `pipe replay` and `pipe warmup` make of a client or a server that goes wrong.
+
+use std::os::unix::fs::PermissionsExt;
+
+use serde_json::{Value, json};
+
+use crate::support::serving::canned;
+use crate::support::{Ended, Project, eventually};
+
+/// `pipe replay` with a script in AIPerf's place. `$ARTIFACTS` is where that must export.
+fn replay_with(project: &Project, script: &str, url: &str, args: &[&str]) -> std::process::Command {
+    project.write("aiperf", &format!("#!/bin/bash\nARTIFACTS=$2\n{script}\n"));
+    std::fs::set_permissions(project.dir.join("aiperf"), PermissionsExt::from_mode(0o755)).unwrap();
+    let argv = ["--output-artifact-dir", "{out}/aiperf_artifacts", "--url", "{url}", "--model", "m"];
+    let command = json!({"format": 1, "argv": argv, "differences": ["a stand-in"]}).to_string();
+    let line =
+        ["replay", "--aiperf", "./aiperf", "--tokenizer", ".", "--conc", "2", "--url", url, "--command", &command];
+    project.command(&[&line, args].concat())
+}
+
+fn replay(script: &str, args: &[&str]) -> (Ended, Value) {
+    let project = Project::empty();
+    let url = canned(&[("/metrics", 200, "# HELP sglang:x\nvllm:kv_offload_bytes 0\nvllm:hits 7\n")]);
+    let ended = replay_with(&project, script, &url, args).output().unwrap().into();
+    (ended, serde_json::from_str(&project.read("data.json")).unwrap())
+}
+
+fn exporting(fixture: &str) -> String {
+    format!("cp -r $FIXTURES/{fixture}/aiperf_artifacts \"$ARTIFACTS\"")
+}
+
+#[test]
+fn a_client_that_exits_0_is_still_judged() {
+    assert_eq!(replay(&exporting("agentx-clean"), &[]).1["verdict"], "valid");
+    for (script, reason) in [
+        (exporting("agentx-overflow"), "overflowed the context window"),
+        (exporting("agentx-aborted"), "cancelled"),
+        ("true".into(), "no measured request succeeded"),
+    ] {
+        let (ended, outcome) = replay(&script, &[]);
+        ended.exits(1).says(reason);
+        assert_eq!(outcome["verdict"], "invalid");
+    }
+}
+
+#[test]
+fn a_client_that_fails_after_a_good_export_is_invalid() {
+    replay(&format!("{}; exit 3", exporting("agentx-clean")), &[]).0.exits(1).says("AIPerf failed (exit status: 3)");
+}
+
+#[test]
+fn a_client_that_makes_no_progress_is_ended() {
+    replay("exec sleep 600", &["--stall-timeout", "1"]).0.exits(1).says("no progress for 1 s while starting");
+}
+
+#[test]
+fn expected_metrics_must_start_a_line() {
+    let clean = exporting("agentx-clean");
+    replay(&clean, &["--expect-metrics", "vllm:", "--expect-metrics", "vllm:hits [1-9]"]).0.ok();
+    for pattern in ["sglang:", "vllm:kv_offload_bytes [1-9]"] {
+        replay(&clean, &["--expect-metrics", pattern]).0.exits(1).says(&format!("starts with `{pattern}`"));
+    }
+}
+
+#[test]
+fn a_cancelled_replay_ends_its_client_and_leaves_no_scratch() {
+    let project = Project::empty();
+    let script = "echo $$ > $SCRATCH/new && mv $SCRATCH/new $SCRATCH/pid; exec sleep 600";
+    let mut replay = replay_with(&project, script, &canned(&[]), &[]).spawn().unwrap();
+    eventually("the client starts", || project.scratch.join("pid").exists());
+    rustix::process::kill_process(rustix::process::Pid::from_child(&replay), rustix::process::Signal::TERM).unwrap();
+    assert!(!replay.wait().unwrap().success());
+    assert!(!std::fs::exists(format!("/proc/{}", project.read("../pid").trim())).unwrap());
+    assert_eq!(project.dir.read_dir().unwrap().count(), 1, "only the stand-in may be left");
+}
+
+#[test]
+fn warmup_refuses_another_model_and_a_server_that_cannot_answer() {
+    const MODELS: (&str, u16, &str) = ("/v1/models", 200, r#"{"data": [{"id": "small"}]}"#);
+    const CHAT: &str = "/v1/chat/completions";
+    let warmup = |replies, model| Project::empty().pipe(&["warmup", "--url", &canned(replies), "--model", model]);
+    let sound = &[MODELS, (CHAT, 200, r#"{"usage": {"completion_tokens": 2}}"#)];
+    warmup(sound, "small").ok();
+    warmup(sound, "large").exits(1).says(r#"serves ["small"], not large"#);
+    warmup(&[MODELS, (CHAT, 500, "out of memory")], "small").exits(1).says("out of memory");
+    warmup(&[MODELS, (CHAT, 200, r#"{"choices": []}"#)], "small").exits(1).says("no generated token");
+}

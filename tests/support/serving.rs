@@ -1,0 +1,40 @@
+//! Helpers for the tests of servers and replays.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpListener;
+
+use serde_json::Value;
+
+use super::{Ended, Project};
+
+/// A `--set` that makes the trial new to a lasting cache, and leaves its set-up cached.
+pub fn fresh(project: &Project) -> String {
+    format!("server_env.TEST_RUN={}", project.scratch.file_name().unwrap())
+}
+
+/// A receipt in the record of the run's measurement: its own (""), or such as that of "services/server".
+pub fn receipt(run: &Ended, of: &str) -> Value {
+    let path = run.results().join(run.stage("measure")["record"].as_str().unwrap()).join(of).join("receipt.json");
+    serde_json::from_slice(&std::fs::read(&path).unwrap_or_else(|error| panic!("{path}: {error}"))).unwrap()
+}
+
+/// The URL of a server that gives fixed replies by path, for the faults that a real one will not show on demand.
+pub fn canned(replies: &'static [(&str, u16, &str)]) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for stream in listener.incoming().flatten() {
+            let mut reader = BufReader::new(&stream);
+            let head: Vec<_> =
+                (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+            let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+            reader.take(length.unwrap_or(0)).read_to_end(&mut Vec::new()).unwrap();
+            let found = replies.iter().find(|(path, ..)| head[0].split(' ').nth(1) == Some(path));
+            let (_, status, body) = found.unwrap_or(&("", 404, ""));
+            let length = body.len();
+            write!(&stream, "HTTP/1.1 {status} -\r\ncontent-length: {length}\r\nconnection: close\r\n\r\n{body}")
+                .unwrap();
+        }
+    });
+    url
+}
