@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::{Value, json};
 
-use crate::support::export::Recorded;
+use crate::support::export::{Recorded, assert_close};
 use crate::support::{Ended, Project, eventually};
 
 const NVIDIA: &str = r#"echo 'timestamp, index, power.draw [W]'
@@ -17,15 +17,17 @@ const AMD: &str = r#"echo "'CTRL' + 'C' to stop watching output:"
 while :; do printf 'timestamp,gpu,busy,socket_power\r\n1786553852,4,"[0, 0]",238\r\n1786553852,5,"[0, 0]",242\r\n\n'; /bin/sleep 0.1; done"#;
 const NO_DRIVER: &str = "echo 'could not reach the driver' >&2; exit 9";
 
+/// Written by a child, since a file that another thread's fork holds open for writing cannot be run.
+fn install(project: &Project, name: &str, script: &str) {
+    let text = format!("#!/bin/sh\necho $$ \"$*\" > {}/{name}.started\n{script}\n", project.dir);
+    let install = r#"mkdir -p bin && printf %s "$1" > bin/$0 && chmod +x bin/$0"#;
+    assert!(
+        Command::new("sh").args(["-c", install, name, &text]).current_dir(&project.dir).status().unwrap().success()
+    );
+}
+
 fn start(project: &Project, tools: &[(&str, &str)], gpus: &str) -> Child {
-    for (name, script) in tools {
-        // Written by a child, since a file that another thread's fork holds open for writing cannot be run.
-        let text = format!("#!/bin/sh\necho $$ \"$*\" > {name}.started\n{script}\n");
-        let install = r#"mkdir -p bin && printf %s "$1" > bin/$0 && chmod +x bin/$0"#;
-        assert!(
-            Command::new("sh").args(["-c", install, name, &text]).current_dir(&project.dir).status().unwrap().success()
-        );
-    }
+    tools.iter().for_each(|(name, script)| install(project, name, script));
     let mut command = project.command(&["power", gpus, "--out", "power"]);
     command
         .env("PATH", project.dir.join("bin"))
@@ -114,4 +116,63 @@ fn earlier_samples_are_not_overwritten() {
     project.write("gpu_metrics.csv", "an hour of samples");
     project.pipe(&["power", "0"]).exits(2).says("gpu_metrics.csv");
     assert_eq!(project.read("gpu_metrics.csv"), "an hour of samples");
+}
+
+/// A client that makes one request of 900 + 100 tokens in a second, and exports it as AIPerf would.
+const PIPELINE: &str = r#"
+[params]
+gpus = 2
+require_power = false
+
+[stages.server]
+kind = "service"
+run = "echo up; exec sleep 600"
+ready = { log = "up" }
+gpus = "{{ params.gpus }}"
+
+[stages.measure]
+kind = "measure"
+needs = ["server"]
+run = '''
+start=$(date +%s%N) start_time=$(date +%FT%T.%6N)
+sleep 1
+printf '{"metadata": {"request_start_ns": %s, "request_end_ns": %s}, ' $start $(date +%s%N) > profile_export.jsonl
+echo '"metrics": {"input_sequence_length": {"value": 900}, "output_sequence_length": {"value": 100} } }' >> profile_export.jsonl
+printf '{"start_time": "%s", "end_time": "%s"}' $start_time $(date +%FT%T.%6N) > profile_export_aiperf.json
+'''
+
+[stages.power]
+uses = "power"
+during = "measure"
+with = { gpus = "{{ stages.server.gpus }}" }
+
+[stages.rollup]
+uses = "rollup"
+
+[stages.rollup.with]
+measurement = "{{ stages.measure.out }}"
+record = "{{ stages.measure.record }}"
+power = "{{ stages.power.out }}"
+require_power = "{{ params.require_power }}"
+"#;
+
+#[test]
+fn a_server_on_part_of_a_host_gets_the_power_of_that_part() {
+    let project = Project::new(PIPELINE);
+    let sampled = r#"case $* in *--id=4,5) ;; *) exit 1 ;; esac"#;
+    install(&project, "nvidia-smi", &format!("{sampled}\n{}", NVIDIA.replace("[N/A]", "87.66 W")));
+    let mut command = project.command(&["run", "p.toml", "--json", "--gpus", "4,5,6,7", "--set", "require_power=true"]);
+    command.env("PATH", format!("{}/bin:{}", project.dir, std::env::var("PATH").unwrap())).env("TZ", "JST-9");
+    let figures = &Ended::from(command.output().unwrap()).ok().stage("rollup")["data"]["figures"];
+    assert_eq!(figures["gpus"], 2);
+    assert_close(&figures["power_w"], 500.0);
+}
+
+#[test]
+fn without_gpus_the_measurement_succeeds_unless_power_is_required() {
+    let project = Project::new(PIPELINE);
+    let run = project.run(&["--set", "gpus=0"]).ok();
+    assert!(run.output("rollup", "aggregate.json").contains("no_gpus_leased"));
+    let strict = project.run(&["--set", "gpus=0", "--set", "require_power=true"]).exits(1).says("no_gpus_leased");
+    assert_eq!(strict.stage("measure")["status"], "cached");
 }
