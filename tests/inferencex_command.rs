@@ -77,6 +77,8 @@ fn each_departure_is_a_difference() {
         (&["--duration", "1800"], "--benchmark-duration is 1800; InferenceX has it 3600"),
         (&["--context", "262144"], "--max-context-length is 262144; InferenceX has it unset"),
         (&["--max-error-rate", "0.5"], "--failed-request-threshold is 0.5; InferenceX has it 0.10"),
+        (&["--local-corpus"], "the corpus is a local copy, of no known revision"),
+        (&["--recipe", r#"{"differences": ["no router"]}"#], "no router"),
         (&["--local-traces"], "the traces are local, not semianalysisai/cc-traces-weka-062126"),
         (&["--env", r#"{"AIPERF_DATASET_X": 1}"#], "AIPERF_DATASET_X is 1; InferenceX has it unset"),
     ] {
@@ -87,9 +89,9 @@ fn each_departure_is_a_difference() {
 
 #[test]
 fn what_a_recipe_or_the_server_needs_is_no_difference() {
-    let recipe = r#"{"AIPERF_APPLY_CHAT_TEMPLATE": "true", "AIPERF_BENCHMARK_GRACE_PERIOD": 1800}"#;
+    let recipe = r#"{"env": {"AIPERF_APPLY_CHAT_TEMPLATE": "true", "AIPERF_BENCHMARK_GRACE_PERIOD": "1800"}}"#;
     let transport = r#"{"AIPERF_HTTP_TCP_USER_TIMEOUT": 900000}"#;
-    let flags = ["--recipe-env", recipe, "--env", transport, "--context", "1048576"];
+    let flags = ["--recipe", recipe, "--env", transport, "--context", "1048576"];
     let built = command(&e2e(), &flags).ok().json();
     assert_eq!(built["differences"], json!([]));
     assert_eq!(built["env"]["AIPERF_HTTP_TCP_USER_TIMEOUT"], "900000");

@@ -31,7 +31,7 @@ fn a_point_gives_the_server_the_client_and_the_labels() {
         json!({"NCCL_DEBUG": "WARN", "SGLANG_SIMULATE_ACC_LEN": "2.75", "SGLANG_SIMULATE_ACC_METHOD": "match-expected",
             "SGLANG_SIMULATE_ACC_TOKEN_MODE": "real-draft-token"})
     );
-    assert_eq!(point["client_env"], json!({"AIPERF_APPLY_CHAT_TEMPLATE": "true"}));
+    assert_eq!(point["client"]["env"], json!({"AIPERF_APPLY_CHAT_TEMPLATE": "true"}));
     assert_eq!(point["expect_metrics"], json!(["sglang:"]));
     assert_eq!(json!([point["kv_offload_backend"], point["dram_gb"]]), json!(["hicache", 256]));
 }
@@ -58,8 +58,8 @@ fn vllm_spreads_attention_over_data_parallel_ranks_and_simulates_acceptance() {
     assert_eq!(json!([point["gpus"], point["tp"], point["draft_model"]]), json!([4, 1, "example/Tiny-Draft"]));
     assert_eq!(point["ready_timeout"], "3600s");
     assert_eq!(
-        point["acceptance_args"]["speculative-config"],
-        json!({"method": "mtp", "model": "example/Tiny-Draft", "num_speculative_tokens": 2, "rejection_sample_method": "synthetic",
+        point["speculation_args"]["speculative-config"],
+        json!({"method": "mtp", "model": "{draft}", "num_speculative_tokens": 2, "rejection_sample_method": "synthetic",
             "synthetic_acceptance_length": 2.25})
     );
 }

@@ -126,6 +126,16 @@ pub fn simulation(engine: &str, length: Option<f64>, args: &Options) -> anyhow::
     Ok((options, env))
 }
 
+/// Adds `{draft}` to the options of `simulation`, where the folder of the downloaded draft model belongs.
+pub fn place_draft(engine: &str, options: &mut Options) {
+    let place = match engine {
+        "vllm" => &mut options.entry(VLLM_OPTION).or_insert(Value::Null)["model"],
+        "atom" => options.entry("draft-model").or_insert(Value::Null),
+        _ => options.entry("speculative-draft-model-path").or_insert(Value::Null),
+    };
+    *place = "{draft}".into();
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

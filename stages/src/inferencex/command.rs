@@ -8,6 +8,7 @@ use serde_json::{Map, Value, json};
 
 use super::checkout::Checkout;
 use super::library::{self, Answer, Env};
+use super::recipe::ForClient;
 use crate::judge::Rules;
 use crate::yaml::plain;
 
@@ -45,9 +46,12 @@ pub struct Args {
     /// Replay a local folder of Weka traces in place of the corpus
     #[arg(long)]
     local_traces: bool,
-    /// Variables that InferenceX's recipe sets, as a JSON object
-    #[arg(long, value_name = "JSON", default_value = "{}", value_parser = variables)]
-    recipe_env: Env,
+    /// The corpus is a folder of no known revision
+    #[arg(long)]
+    local_corpus: bool,
+    /// The `client` that `pipe inferencex recipe` printed
+    #[arg(long, value_name = "JSON", default_value = "{}", value_parser = |json: &str| serde_json::from_str::<ForClient>(json))]
+    recipe: ForClient,
     /// Your own variables, as a JSON object
     #[arg(long, value_name = "JSON", default_value = "{}", value_parser = variables)]
     env: Env,
@@ -63,12 +67,12 @@ fn variables(json: &str) -> anyhow::Result<Env> {
 
 pub fn build(args: &Args) -> anyhow::Result<Value> {
     let checkout = Checkout::open(&args.checkout)?;
-    let prefix = match args.model_prefix.as_str() {
-        "" => super::master::prefix_of(&checkout, &args.model)?.unwrap_or_else(|| "custom".to_owned()),
-        given => given.to_owned(),
+    let prefix = match [&args.model_prefix, &args.recipe.model_prefix].into_iter().find(|prefix| !prefix.is_empty()) {
+        Some(given) => given.clone(),
+        None => super::master::prefix_of(&checkout, &args.model)?.unwrap_or_else(|| "custom".to_owned()),
     };
     let mut env = library::canonical_env(&args.model, &prefix, &args.framework);
-    env.extend(args.recipe_env.clone());
+    env.extend(args.recipe.env.clone());
     ensure!(!args.model.contains(char::is_whitespace), "InferenceX's command cannot hold a model name with a space");
     let canonical = launch(&checkout, &env)?;
 
@@ -76,7 +80,7 @@ pub fn build(args: &Args) -> anyhow::Result<Value> {
     let mut run = launch(&checkout, &env)?;
     // InferenceX exports its own value of some variables, whatever it was given.
     run.env.extend(args.env.clone().into_iter().filter(|(name, _)| !is_library_input(name)));
-    let mut differences = Vec::new();
+    let mut differences = args.recipe.differences.clone();
     if args.commit != PIN {
         differences.push(format!("InferenceX is at {}, not at the pin {PIN}", args.commit));
     }
@@ -84,6 +88,8 @@ pub fn build(args: &Args) -> anyhow::Result<Value> {
     if args.local_traces {
         differences.push(format!("the traces are local, not {}", canonical.corpus));
         use_local_traces(&mut run.argv)?;
+    } else if args.local_corpus {
+        differences.push("the corpus is a local copy, of no known revision".into());
     }
     if let Some(client) = &args.client {
         super::client::check_flags(client, &run.argv)?;

@@ -2,10 +2,12 @@
 
 use anyhow::{Context, bail, ensure};
 use camino::Utf8PathBuf;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::acceptance::{self, Draft};
 use super::checkout::{Checkout, Layout};
+use super::library::Env;
 use super::master::{self, Arm, Entry};
 use super::srt::{self, Variant};
 use crate::yaml::plain;
@@ -55,6 +57,15 @@ pub struct Args {
 
 fn object(json: &str) -> serde_json::Result<Map<String, Value>> {
     serde_json::from_str(json)
+}
+
+/// What a recipe asks of the replay command.
+#[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct ForClient {
+    pub model_prefix: String,
+    pub env: Env,
+    pub differences: Vec<String>,
 }
 
 struct Point<'a> {
@@ -194,8 +205,12 @@ fn describe(checkout: &Checkout, name: &str, entry: &Entry, point: &Point, args:
         Some(draft) => draft.length(&checkout.root, &entry.model_prefix, &args.thinking)?,
         None => None,
     };
-    let (acceptance_args, acceptance_env) = acceptance::simulation(&entry.framework, length, &edited)?;
+    let (mut speculation_args, acceptance_env) = acceptance::simulation(&entry.framework, length, &edited)?;
     env.extend(acceptance_env);
+    let draft_model = draft.as_ref().and_then(Draft::hub_model);
+    if draft_model.is_some() {
+        acceptance::place_draft(&entry.framework, &mut speculation_args);
+    }
     let spec_decoding = match (draft.is_some(), Draft::of(&entry.framework, &variant.args())?.is_some()) {
         (false, true) => "none",
         (true, false) => "mtp",
@@ -208,6 +223,8 @@ fn describe(checkout: &Checkout, name: &str, entry: &Entry, point: &Point, args:
     client_env.retain(|name, _| ["AIPERF_", "AGENTIC_", "WEKA_"].iter().any(|start| name.starts_with(start)));
     let router =
         variant.has_idle_router().then_some("ATOM is measured directly; InferenceX measures it through atomesh");
+    let differences = Vec::from_iter(router.map(str::to_owned));
+    let client = ForClient { model_prefix: entry.model_prefix.clone(), env: client_env, differences };
     Ok(json!({
         "format": 1,
         "name": name,
@@ -215,7 +232,6 @@ fn describe(checkout: &Checkout, name: &str, entry: &Entry, point: &Point, args:
         "source": format!("{}:{}", point.file, variant.name),
         "engine": entry.framework,
         "model": entry.model,
-        "model_prefix": entry.model_prefix,
         "image": entry.image,
         "gpus": arm.gpus(),
         "tp": tp,
@@ -223,13 +239,12 @@ fn describe(checkout: &Checkout, name: &str, entry: &Entry, point: &Point, args:
         "context": context,
         "args": options,
         "env": env,
-        "draft_model": draft.as_ref().and_then(Draft::hub_model),
+        "draft_model": draft_model,
         "acceptance_length": length,
-        "acceptance_args": acceptance_args,
+        "speculation_args": speculation_args,
         "ready_timeout": variant.ready_seconds().map(|seconds| format!("{seconds}s")),
-        "client_env": client_env,
+        "client": client,
         "expect_metrics": Vec::from_iter(metric_prefix.as_deref().map(regex::escape)),
-        "differences": Vec::from_iter(router),
         "precision": entry.precision,
         "dcp": arm.dcp_size,
         "dp_attention": arm.dp_attn,
