@@ -128,6 +128,7 @@ require_power = false
 kind = "service"
 run = "echo up; exec sleep 600"
 ready = { log = "up" }
+env = { OMP_NUM_THREADS = "1" }
 gpus = "{{ params.gpus }}"
 
 [stages.measure]
@@ -173,6 +174,7 @@ fn without_gpus_the_measurement_succeeds_unless_power_is_required() {
     let project = Project::new(PIPELINE);
     let run = project.run(&["--set", "gpus=0"]).ok();
     assert!(run.output("rollup", "aggregate.json").contains("no_gpus_leased"));
+    assert_eq!(run.stage("rollup")["data"]["settings"], json!({ "OMP_NUM_THREADS": "1" }));
     let strict = project.run(&["--set", "gpus=0", "--set", "require_power=true"]).exits(1).says("no_gpus_leased");
     assert_eq!(strict.stage("measure")["status"], "cached");
 }

@@ -117,8 +117,10 @@ fn llama_cpp_s_hit_rate_comes_from_its_replies_with_or_without_metrics() {
 fn the_record_gives_settings_and_the_gpus_that_were_leased() {
     let run = Recorded::copy("llamacpp-clean");
     let receipt = json!({
-        "format": 1, "argv": ["start.sh"], "env": { "OMP_NUM_THREADS": "1" }, "gpus": ["2", "3"], "url": "http://127.0.0.1:1",
-        "process": { "argv": ["llama-server", "--port", "1", "-c", "8192", "--metrics"] }, "facts": { "model_revision": "abc" },
+        "format": 1, "argv": ["start.sh"], "gpus": ["2", "3"], "url": "http://127.0.0.1:1",
+        "env": { "OMP_NUM_THREADS": "1", "TMPDIR": "/tmp/a" }, "declared_env": ["OMP_NUM_THREADS"],
+        "process": { "argv": ["llama-server", "--port", "1", "-c", "8192", "--metrics", "-m", "/a/m.gguf"] },
+        "facts": { "model_revision": "abc", "packages": { "zstd": "1.5" } },
     });
     run.0.write("record/services/server/receipt.json", &receipt.to_string());
     run.0.write("record/services/server/log", &run.0.read("run/server.log"));
@@ -126,7 +128,7 @@ fn the_record_gives_settings_and_the_gpus_that_were_leased() {
     run.rollup(&["--record", "record", "--tp", "1"]).ok().says("count the 2 GPUs leased");
     let settings = json!({
         "context_length": 4096, "max_running_requests": 2, "model_revision": "abc",
-        "-c": "8192", "--metrics": true, "OMP_NUM_THREADS": "1",
+        "-c": "8192", "--metrics": true, "-m": ".../m.gguf", "OMP_NUM_THREADS": "1",
     });
     assert_eq!((&run.data()["settings"], &run.data()["figures"]["gpus"]), (&settings, &json!(2)));
 }

@@ -21,6 +21,9 @@ pub struct Receipt<'a> {
     pub argv: Vec<String>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub env: Variables,
+    /// The names in `env` that the stage set or passed on, as opposed to those that every stage gets.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub declared_env: Vec<String>,
     /// A service once it was ready.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub process: Option<Seen>,

@@ -304,6 +304,7 @@ impl<'a> Trial<'a> {
             exit: exit.as_ref().map(Receipt::exit),
             argv,
             env,
+            declared_env: environment::passed(spec).map(|(name, _)| name).chain(spec.env.keys().cloned()).collect(),
             started,
             ended,
         };

@@ -26,6 +26,7 @@ pub struct Trial {
 struct Receipt {
     argv: Vec<String>,
     env: BTreeMap<String, Value>,
+    declared_env: Vec<String>,
     /// Only a service that was started has one.
     process: Option<Process>,
     image: Value,
@@ -81,11 +82,19 @@ fn children(folder: &Utf8Path) -> Vec<Utf8PathBuf> {
 impl Receipt {
     fn settings(self) -> Map<String, Value> {
         let mut settings = self.facts;
+        // Tables, such as the list of installed packages, are for the receipt's own readers.
+        settings.retain(|_, fact| !fact.is_object());
         settings.extend(self.image.get("name").map(|name| ("image".into(), name.clone())));
         // The running process tells the truth about a wrapper script, unless the engine has retitled itself.
         let running = self.process.map(|process| options(&process.argv)).filter(|options| !options.is_empty());
         settings.extend(running.unwrap_or_else(|| options(&self.argv)));
-        settings.extend(self.env);
+        settings.extend(self.env.into_iter().filter(|(name, _)| self.declared_env.contains(name)));
+        // The folders of a path are mostly the cache's, and differ between equal servers.
+        for value in settings.values_mut() {
+            if let Some(path) = value.as_str().map(Utf8Path::new).filter(|path| path.is_absolute()) {
+                *value = format!(".../{}", path.file_name().unwrap_or_default()).into();
+            }
+        }
         settings
     }
 }
