@@ -57,8 +57,9 @@ fn a_dynamo_deployment_is_measured_and_drained() {
         r#"stages.dynamo = { uses = "python-env", with = { lock = "$FIXTURES/dynamo/lock.txt", python = "3.11" } }"#;
     project.write("p.toml", &format!("{PIPELINE}{install}"));
     let set_up = project.run(&["dynamo", "model", "dataset"]).ok();
-    let listeners = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
-    let ports = listeners.map(|listener| listener.local_addr().unwrap().port().to_string());
+    // Dynamo reads a worker's port as a signed 16-bit number, which the ports that the system hands out exceed.
+    let mut free = (21_000..32_768).filter(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok());
+    let ports = [(); 2].map(|()| free.next().unwrap().to_string());
     let (python, model) = (set_up.out("dynamo").join("bin/python"), set_up.out("model").join("snapshot"));
     let _deployment = dynamo(&python, &model, &project.scratch, &ports);
     let (url, http) = (format!("http://127.0.0.1:{}", ports[0]), pipe_stages::http::agent(Duration::from_secs(600)));
