@@ -1,14 +1,25 @@
 //! End-to-end tests of the `pipe` binary, one module a behaviour.
 
 mod attach;
+mod bounded_cache;
+mod commands;
+mod containers;
 mod drain_faults;
 mod engine_presets;
 mod fetch_stages;
+mod host_sharing;
 mod import;
+mod incremental_equals_clean;
 mod inferencex_command;
 mod inferencex_recipes;
 mod inferencex_runs;
 mod main_job;
+mod mistakes;
+mod no_bad_entry;
+mod no_lost_measurement;
+mod no_orphan;
+mod no_stale_hit;
+mod plan;
 mod power_figures;
 mod power_sampler;
 mod profile_check;
@@ -18,5 +29,9 @@ mod replay_faults;
 mod rollup_engines;
 mod rollup_rows;
 mod rollup_verdicts;
+mod slurm;
 mod support;
+mod sweeps;
 mod trace_sizes;
+mod trials;
+mod values_stay_text;

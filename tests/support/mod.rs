@@ -5,6 +5,7 @@ pub mod export;
 pub mod inferencex;
 pub mod serving;
 
+pub mod processes;
 pub mod torch;
 
 use std::process::{Command, Output};
@@ -53,11 +54,12 @@ impl Project {
         Self { cache: Utf8Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache"), ..Self::empty() }
     }
 
-    /// Writes a file, with `$SCRATCH` and `$FIXTURES` in it replaced by those folders.
+    /// Writes a file, with `$SCRATCH` and `$FIXTURES` in it replaced by those folders, and `$SERVER` by a server's command.
     pub fn write(&self, name: &str, text: &str) {
         let path = self.dir.join(name);
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         let text = text.replace("$SCRATCH", self.scratch.as_str()).replace("$FIXTURES/", fixture("").as_str());
+        let text = if text.contains("$SERVER") { text.replace("$SERVER", processes::test_server()) } else { text };
         std::fs::write(path, text).unwrap();
     }
 

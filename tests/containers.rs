@@ -1,0 +1,118 @@
+//! Stages in Docker, from an image made of this host's own tools.
+
+use std::sync::LazyLock;
+
+use rustix::process::Signal;
+
+use crate::support::{Ended, Project, eventually};
+
+fn docker(args: &[&str]) -> String {
+    duct::cmd("docker", args).read().unwrap()
+}
+
+/// Is removed with its test.
+struct Image(String);
+
+impl Image {
+    fn build(project: &Project, version: &str) -> Self {
+        static FILES: LazyLock<String> = LazyLock::new(|| {
+            let list = "t=$(type -P bash cat id sleep touch); echo $t $(ldd $t | grep -o '/[^ :]*' | sort -u)";
+            duct::cmd!("bash", "-c", list).read().unwrap()
+        });
+        let name = format!("pipe-test:{}", project.scratch.file_name().unwrap());
+        let script = format!(
+            "tar -chf - $(printf '%s\\n' {} | sort -u) 2>/dev/null | docker import -c 'ENV VERSION={version}' -c 'ENV PATH=/usr/bin:/bin' - {name}",
+            *FILES
+        );
+        duct::cmd!("bash", "-c", script).stdout_null().run().unwrap();
+        Self(docker(&["image", "inspect", "-f", "{{.Id}}", &name]))
+    }
+
+    fn containers(&self) -> String {
+        docker(&["ps", "-aq", "--filter", &format!("ancestor={}", self.0)])
+    }
+}
+
+impl Drop for Image {
+    fn drop(&mut self) {
+        let _ = duct::cmd!("docker", "rmi", "--force", &self.0).stdout_null().stderr_null().run();
+    }
+}
+
+fn project(stages: &str) -> Project {
+    let project = Project::empty();
+    project.write("p.toml", &stages.replace("IMAGE", &format!("pipe-test:{}", project.scratch.file_name().unwrap())));
+    project
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_contained_stage_sees_what_it_mentions_and_keys_on_the_images_id() {
+    let project = project(
+        r#"
+        [stages.before]
+        run = "echo before > x"
+        [stages.inside]
+        container = { image = "IMAGE" }
+        probes = ["echo $VERSION"]
+        secrets = ["MY_PASS"]
+        run = """
+        cat {{ file('in, "1".txt') }} {{ stages.before.out }}/x > x
+        echo {{ probed[0] }} $(id -u) ${#MY_PASS} >> x; echo $MY_PASS
+        test ! -e $SCRATCH/work/p.toml
+        if touch {{ stages.before.out }}/y; then exit 1; fi
+        """
+        "#,
+    );
+    project.write("in, \"1\".txt", "in\n");
+    let run = || {
+        let command = project.command(&["run", "p.toml", "--json"]);
+        let real = duct::cmd!("bash", "-c", "type -P docker").read().unwrap();
+        let mut command =
+            project.with_tool(command, "docker", &format!("echo \"$@\" >> $SCRATCH/argv; exec {real} \"$@\""));
+        Ended::from(command.env("MY_PASS", "s3cr3t").output().unwrap()).ok()
+    };
+    let first = Image::build(&project, "1");
+    let uid = rustix::process::getuid().as_raw();
+    assert_eq!(run().output("inside", "x"), format!("in\nbefore\n1 {uid} 6\n"));
+    assert!(run().ran().is_empty());
+    assert!(
+        project
+            .lines("argv")
+            .iter()
+            .any(|argv| argv.contains("--env=MY_PASS ") && argv.contains(&format!("--user {uid}:")))
+    );
+    assert_eq!(duct::cmd!("grep", "-rl", "s3cr3t", &project.scratch).unchecked().read().unwrap(), "");
+    assert_eq!(first.containers(), "");
+
+    let _retagged = Image::build(&project, "2");
+    assert!(run().stage("inside")["reason"].as_str().unwrap().starts_with("image: sha256:"));
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_container_is_gone_after_pipe_is_interrupted_or_killed() {
+    let project = project(
+        r#"
+        [stages.server]
+        kind = "service"
+        container = { image = "IMAGE" }
+        run = "trap '' TERM; echo up; while :; do sleep 1; done"
+        ready = { log = "up" }
+        stop_timeout = "500ms"
+        [stages.measure]
+        needs = ["server"]
+        run = "touch $SCRATCH/running; sleep 1000"
+        "#,
+    );
+    let image = Image::build(&project, "1");
+    for signal in [Signal::INT, Signal::KILL] {
+        let running = project.start(&[]);
+        project.until_exists("running");
+        std::fs::remove_file(project.scratch.join("running")).unwrap();
+        assert_ne!(image.containers(), "");
+        running.signal(signal);
+        running.wait();
+        eventually("the container is gone", || image.containers().is_empty());
+    }
+}
