@@ -10,6 +10,7 @@ mod process;
 mod render;
 mod results;
 mod run;
+mod slurm;
 mod template;
 mod ui;
 mod units;

@@ -53,6 +53,10 @@ impl Store {
         })
     }
 
+    pub fn is_full(&self) -> bool {
+        rustix::fs::statvfs(self.root.as_str()).is_ok_and(|disk| disk.f_bavail * disk.f_frsize < 256 * 1024)
+    }
+
     /// A folder that lasts on this host, for a tool's own cache.
     pub fn shared(&self, name: &str) -> Utf8PathBuf {
         self.root.join("shared").join(name)

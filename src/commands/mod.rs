@@ -61,6 +61,8 @@ enum Command {
     Completions { shell: clap_complete::Shell },
     /// Print a digest of this executable, for the probe of a stage that summarises
     BuildId,
+    #[command(hide = true)]
+    SlurmJob { folder: camino::Utf8PathBuf },
     #[command(flatten)]
     Domain(crate::domain::Command),
 }
@@ -112,6 +114,7 @@ impl Cli {
                 let digest = pipe_cache::Tree::of_input("/proc/self/exe".into(), &Default::default(), &[])?.digest();
                 print(&format!("{}\n", digest.short()))
             }
+            Command::SlurmJob { folder } => crate::slurm::order::carry_out(&folder),
             Command::Domain(command) => command.run(),
         }
     }

@@ -12,7 +12,7 @@ use crate::pipeline::{Problem, Problems};
 use crate::process::{cancel, environment};
 use crate::render::{self, Checked};
 use crate::results::{RunFolder, RunRecord, RunStatus, StageRecord, Status};
-use crate::run::{Context, Engine, Options, block_on};
+use crate::run::{Context, Engine, Options, Role, block_on};
 use crate::{domain, ui};
 
 const FAILED: u8 = 1;
@@ -22,13 +22,14 @@ pub fn run(options: Options, planning: bool) -> anyhow::Result<ExitCode> {
     let started = Timestamp::now();
     let checked = render::check(&options.file, Sources::default(), &options.choices, &options.targets)?;
     tracing::debug!(units = checked.graph.units.len(), "checked");
-    let mut context = Context::new(checked.graph, options, planning)?;
+    let mut context = Context::new(checked.graph, options, if planning { Role::Plan } else { Role::Run })?;
     refuse_the_impossible(&context, &checked)?;
     warn_of_lost_variables(&checked);
     if !planning {
         context.results = Some(RunFolder::create(&context.options.results, &checked.graph.pipeline.name)?);
     }
     let context: &'static Context = Box::leak(Box::new(context));
+    let scripts = if planning { job_scripts(context, &checked) } else { Vec::new() };
     let engine = Engine::new(context, checked.rendered);
     let unconsumed = context.graph.unconsumed.iter().filter(|_| context.options.targets.is_empty());
     let unconsumed: Vec<_> =
@@ -50,7 +51,7 @@ pub fn run(options: Options, planning: bool) -> anyhow::Result<ExitCode> {
         let record = record(context, started, stages.into_iter().chain(&unconsumed).collect());
         match &context.results {
             Some(results) => Ok(conclude(context, results, record)),
-            None => show_plan(context, &record),
+            None => show_plan(context, record, scripts),
         }
     })
 }
@@ -115,8 +116,12 @@ fn record<'a>(context: &Context, started: Timestamp, stages: Vec<&'a StageRecord
             .filter(|(name, _)| !graph.varying.contains(name))
             .map(|(name, value)| (name.into(), value.clone()))
             .collect(),
-        host: context.host_if_known().cloned(),
+        host: match &context.cluster {
+            Some(cluster) => cluster.nodes.recorded(true).or_else(|| cluster.nodes.recorded(false)),
+            None => context.host_if_known().cloned(),
+        },
         regressions: Vec::new(),
+        scripts: Default::default(),
         status,
         started,
         stages,
@@ -131,16 +136,33 @@ fn encode(record: &RunRecord<&StageRecord>) -> Vec<u8> {
     bytes
 }
 
-fn show_plan(context: &Context, record: &RunRecord<&StageRecord>) -> anyhow::Result<ExitCode> {
+/// The batch script of each unit that is a job, by its id.
+fn job_scripts(context: &Context, checked: &Checked) -> Vec<(String, String)> {
+    let scripts = checked.graph.wanted().filter_map(|(id, unit)| {
+        let specs = &checked.rendered[id].as_ref()?.specs;
+        Some((unit.id(), context.cluster_for(unit, specs)?.script(unit, specs)))
+    });
+    scripts.collect()
+}
+
+fn show_plan(
+    context: &Context,
+    mut record: RunRecord<&StageRecord>,
+    scripts: Vec<(String, String)>,
+) -> anyhow::Result<ExitCode> {
+    let to_run = record.stages.iter().filter(|stage| matches!(stage.status, Status::Run | Status::Maybe));
+    let to_run: rustc_hash::FxHashSet<_> = to_run.map(|stage| &stage.id).collect();
+    record.scripts =
+        scripts.into_iter().filter(|(id, _)| to_run.contains(id)).map(|(id, script)| (id, script.into())).collect();
     let jobs = context.options.jobs();
-    let side_by_side = (jobs, if context.options.pack { jobs } else { 1 });
-    let text = if context.options.json {
-        encode(record)
-    } else {
-        (ui::plan::plan(&record.stages, side_by_side) + "\n").into_bytes()
-    };
+    let measurements = context
+        .cluster
+        .as_ref()
+        .map_or(if context.options.pack { jobs } else { 1 }, |cluster| cluster.settings.max_jobs);
+    let text =
+        if context.options.json { encode(&record) } else { ui::plan::plan(&record, (jobs, measurements)).into_bytes() };
     std::io::stdout().write_all(&text)?;
-    Ok(exit_code(record))
+    Ok(exit_code(&record))
 }
 
 /// Stages have run by now, so nothing that goes wrong here is a refusal.

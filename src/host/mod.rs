@@ -28,6 +28,12 @@ impl Description {
         }
     }
 
+    /// The first fact in which another differs from this.
+    pub fn difference(&self, other: &Self) -> Option<String> {
+        let differing = self.facts().into_iter().zip(other.facts()).find(|(ours, theirs)| ours != theirs);
+        differing.map(|((label, ours), (_, theirs))| format!("{label}: {ours} -> {theirs}"))
+    }
+
     /// What makes two hosts' measurements the same, by label.
     pub fn facts(&self) -> [(&'static str, String); 3] {
         let runs = self.gpus.chunk_by(|a, b| a == b).map(|run| format!("{} x {}", run.len(), run[0]));

@@ -43,6 +43,9 @@ pub const PIPELINE: &[Field] = &[
     field("slurm", Takes::Keys(SLURM), "How `--executor slurm` submits trials"),
 ];
 
+/// The per-user configuration.
+pub const CONFIG: &[Field] = &[field("slurm", Takes::Keys(SLURM), "Defaults for every pipeline")];
+
 pub const STAGE_FILE: &[Field] = &[
     field("description", Takes::Text, "What this stage does"),
     field("inputs", Takes::Named(INPUT), "What `with` may pass"),

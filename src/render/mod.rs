@@ -83,6 +83,7 @@ pub enum Mode {
     Run(Vec<Live>),
 }
 
+#[derive(Clone)]
 pub struct Rendered {
     /// One for each member.
     pub specs: Vec<Spec>,

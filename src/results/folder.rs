@@ -11,7 +11,7 @@ use pipe_cache::{Digest, Tree};
 use super::keep::Shelf;
 
 /// Says where the logs of running stages are. It is locked while its run lives, and removed when that ends.
-const LIVE: &str = ".live";
+pub const LIVE: &str = ".live";
 
 pub struct RunFolder {
     pub path: Utf8PathBuf,
@@ -52,8 +52,9 @@ impl RunFolder {
         Ok(pipe_cache::write_atomically(&self.path.join("run.json"), json)?)
     }
 
-    pub fn note_live_log(&self, stage: &str, log: &Utf8Path) {
-        let _ = (&self.live).write_all(format!("{stage}\t{log}\n").as_bytes());
+    /// A stage's id, a tab, and the path of its log.
+    pub fn note_live_log(&self, line: &str) {
+        let _ = (&self.live).write_all(line.as_bytes());
     }
 
     pub fn close(&self) {

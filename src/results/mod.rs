@@ -5,5 +5,5 @@ mod keep;
 pub mod log;
 mod record;
 
-pub use self::folder::{RunFolder, is_running, live_log};
+pub use self::folder::{LIVE, RunFolder, is_running, live_log};
 pub use self::record::{EarlierTry, RunRecord, RunStatus, StageRecord, Status};

@@ -65,6 +65,9 @@ pub struct RunRecord<S> {
     pub host: Option<Description>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub regressions: Vec<Json>,
+    /// In a plan for Slurm: the batch script of each job, by its stage's id.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub scripts: Map<String, Json>,
     pub stages: Vec<S>,
 }
 

@@ -122,6 +122,12 @@ fn admit_and_run(context: &Context, keyed: &Keyed, reuse: Reuse, line: &Line) ->
     ran.result = result.and_then(|()| {
         publish(context, keyed, attempt, started, &mut ran).map_err(|error| Stopped::because(lead, error))
     });
+    if let Err(Stopped::Failed { error, .. }) = &mut ran.result
+        && context.store.is_full()
+    {
+        // Its log may have had no room for the cause.
+        *error = format!("{error}; the disk is full: {}", cache_advice());
+    }
     if ran.result.is_err() {
         ran.failed_data = read_data(&folder.join("out")).ok().flatten();
     }

@@ -17,6 +17,7 @@ use crate::pipeline::sweep::Choices;
 use crate::process::Pool;
 use crate::render::Spec;
 use crate::results::RunFolder;
+use crate::slurm::Cluster;
 use crate::ui::Progress;
 use crate::units::plural;
 
@@ -77,11 +78,23 @@ impl Options {
     }
 }
 
+pub enum Role {
+    Run,
+    /// Only probes run.
+    Plan,
+    /// One attempt, inside a Slurm job.
+    Job {
+        folder: Utf8PathBuf,
+        exclusive: bool,
+    },
+}
+
 pub struct Context {
     pub graph: &'static Graph,
     pub options: Options,
-    /// Only probes run.
-    pub planning: bool,
+    pub role: Role,
+    /// Where this run submits jobs.
+    pub cluster: Option<Cluster>,
     pub store: Store,
     pub usage: Usage,
     pub memo: Memo,
@@ -102,18 +115,23 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn new(graph: &'static Graph, options: Options, planning: bool) -> anyhow::Result<Context> {
+    pub fn new(graph: &'static Graph, options: Options, role: Role) -> anyhow::Result<Context> {
         let store = crate::places::store()?;
         // A cache that cannot be written still serves hits, and a miss says what is wrong.
         let _ = store.create();
+        let job_folder = if let Role::Job { folder, .. } = &role { Some(folder.clone()) } else { None };
+        let submits = options.executor == Executor::Slurm && job_folder.is_none();
+        // A job's use must not pass for the pipeline's latest run, which gc spares.
+        let user = if job_folder.is_some() { "slurm job" } else { graph.pipeline.path.as_str() };
         Ok(Context {
-            usage: if planning { Usage::none() } else { Usage::start(&store, graph.pipeline.path.as_str()) },
+            cluster: submits.then(|| Cluster::connect(graph, &store)).transpose()?,
+            usage: if matches!(role, Role::Plan) { Usage::none() } else { Usage::start(&store, user) },
             memo: store.input_memo(&graph.pipeline.path),
             own_folders: vec![
                 store.root().to_owned(),
                 camino::absolute_utf8(&options.results).context("--results is empty")?,
             ],
-            progress: Progress::new(),
+            progress: Progress::new(job_folder),
             pool: Pool::default(),
             results: None,
             used_urls: Mutex::default(),
@@ -124,9 +142,37 @@ impl Context {
             host_folder: OnceLock::new(),
             graph,
             options,
-            planning,
+            role,
             store,
         })
+    }
+
+    pub fn planning(&self) -> bool {
+        matches!(self.role, Role::Plan)
+    }
+
+    /// Whether this is a run on Slurm, or one of its jobs.
+    pub fn on_slurm(&self) -> bool {
+        self.options.executor == Executor::Slurm
+    }
+
+    /// The cluster, if this unit is one of its jobs.
+    pub fn cluster_for(&self, unit: &Unit, specs: &[Spec]) -> Option<&Cluster> {
+        self.cluster.as_ref().filter(|cluster| cluster.takes(unit, specs))
+    }
+
+    /// What a measurement's key says of where it is taken. Of a partition that no job has reported on, it is unknown.
+    pub fn measuring_site(&self, unit: &Unit, specs: &[Spec]) -> Option<Vec<(&'static str, String)>> {
+        let in_job = |exclusive| if exclusive { "a whole Slurm node" } else { "part of a Slurm node" };
+        let (host, sharing) = match (self.cluster_for(unit, specs), &self.role) {
+            (Some(cluster), _) => (
+                cluster.nodes.recorded(gpu_count(specs) > 0)?,
+                ("allocation", in_job(cluster.settings.exclusive).into()),
+            ),
+            (None, Role::Job { exclusive, .. }) => (self.host().clone(), ("allocation", in_job(*exclusive).into())),
+            (None, _) => (self.host().clone(), ("--pack", self.options.pack.to_string())),
+        };
+        Some([sharing].into_iter().chain(host.facts()).collect())
     }
 
     pub fn history(&self) -> &History {
@@ -138,7 +184,14 @@ impl Context {
     }
 
     pub fn host(&self) -> &Description {
-        self.host.get_or_init(|| Description::of_this_host(self.inventory()))
+        self.host.get_or_init(|| {
+            let mut host = Description::of_this_host(self.inventory());
+            if matches!(self.role, Role::Job { .. }) {
+                // A job may be shown only its own GPUs, so their count says nothing of the node.
+                host.gpus.dedup();
+            }
+            host
+        })
     }
 
     pub fn host_if_known(&self) -> Option<&Description> {
@@ -153,7 +206,7 @@ impl Context {
     /// The GPUs from which a unit with these members may lease. Fails if they can never be enough.
     pub fn gpus_for(&self, unit: &Unit, specs: &[Spec]) -> anyhow::Result<Vec<String>> {
         let wanted = gpu_count(specs);
-        if wanted == 0 {
+        if wanted == 0 || self.cluster_for(unit, specs).is_some() {
             return Ok(Vec::new());
         }
         let usable = self.inventory().usable(self.options.gpus.as_deref())?;

@@ -128,8 +128,12 @@ impl Engine {
                 });
             }
             if tasks.len() == self.turns.waiting() {
-                while let Some(id) = self.turns.grant().filter(|_| self.context.options.pack) {
-                    packed.insert(id);
+                while let Some(id) = self.turns.grant() {
+                    match (&self.context.cluster, self.context.options.pack) {
+                        (Some(_), _) => {}
+                        (None, true) => packed.extend([id]),
+                        (None, false) => break,
+                    }
                 }
             }
             let id = tokio::select! {
@@ -146,14 +150,14 @@ impl Engine {
                     continue;
                 }
             };
-            unsaved = !self.context.planning;
+            unsaved = !self.context.planning();
             packed.remove(&id);
             for dependent in &dependents[id] {
                 unsettled[*dependent] -= 1;
                 ready.extend((unsettled[*dependent] == 0).then_some(*dependent));
             }
         }
-        if self.context.planning {
+        if self.context.planning() {
             self.plan_rebuilds().await;
         }
     }

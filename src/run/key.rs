@@ -16,7 +16,7 @@ use serde_json::json;
 
 use super::Context;
 use crate::graph::{Place, Unit, UnitId};
-use crate::host::Description;
+
 use crate::pipeline::source::shown;
 use crate::pipeline::stage::{Kind, Stage};
 use crate::pipeline::types::plain;
@@ -24,6 +24,7 @@ use crate::process::environment;
 use crate::render::{Command, Dep, Made, Probed, Read, Rendered, Spec, Upstream};
 
 /// A unit with all that its key was made from.
+#[derive(Clone)]
 pub struct Keyed {
     pub id: UnitId,
     pub unit: &'static Unit,
@@ -32,12 +33,15 @@ pub struct Keyed {
     /// With placeholders.
     pub rendered: Rendered,
     pub inputs: Vec<(Utf8PathBuf, Tree)>,
-    pub ingredients: Ingredients,
+    /// All of its ingredients but those that say where it is measured.
+    pub portable: Ingredients,
+    /// Absent for a measurement on nodes that are not known yet, whose key can therefore never hit.
+    pub site: Option<Vec<(&'static str, String)>>,
     pub key: Digest,
 }
 
 /// What was found out by running something, for each member.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Findings {
     pub probed: Probed,
     pub commands: Vec<Vec<Option<Command>>>,
@@ -57,7 +61,7 @@ impl Findings {
 
 impl Keyed {
     /// `None` in a plan, if it depends on an output still to come.
-    pub fn new(context: &Context, id: UnitId, parts: Parts, host: Option<&Description>) -> Option<Keyed> {
+    pub fn new(context: &Context, id: UnitId, parts: Parts) -> Option<Keyed> {
         let Parts { upstream, findings, rendered, inputs } = parts;
         let unit = &context.graph.units[id];
         let mut list = Ingredients::default();
@@ -104,17 +108,22 @@ impl Keyed {
                 Read::Shared(_) | Read::Executable => {}
             }
         }
-        if let Some(host) = host {
+        let mut site = Some(Vec::new());
+        if unit.measures() {
             list.fact("sample".into(), unit.sample.unwrap_or(1).to_string());
-            list.fact("--pack".into(), context.options.pack.to_string());
-            host.facts().into_iter().for_each(|(label, value)| list.fact(label.into(), value));
+            site = context.measuring_site(unit, &rendered.specs);
         }
-        Some(Keyed { id, unit, key: list.key(), ingredients: list, upstream, findings, rendered, inputs })
+        let mut keyed = Keyed { id, unit, key: list.key(), portable: list, site, upstream, findings, rendered, inputs };
+        if unit.measures() {
+            keyed.key = keyed.explained().key();
+        }
+        Some(keyed)
     }
 
     /// The ingredients with the params that explain them, as they are stored and compared.
     pub fn explained(&self) -> Ingredients {
-        let mut list = self.ingredients.clone();
+        let mut list = self.portable.clone();
+        self.site.iter().flatten().for_each(|(label, value)| list.fact(label.to_string(), value.clone()));
         for name in self.unit.trial.params.clone().unwrap_or_else(|| self.unit.point.names().collect()) {
             list.note(format!("params.{name}"), plain(self.unit.point.value(name)));
         }

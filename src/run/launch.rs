@@ -54,7 +54,15 @@ pub struct Launched<'a> {
     pub process: Process<'a>,
     pub argv: Vec<String>,
     pub env: Variables,
-    pub container: Option<String>,
+    pub confinement: Confinement,
+}
+
+pub enum Confinement {
+    None,
+    /// With the container's name.
+    Docker(String),
+    /// Its processes are Slurm's children, and cannot be told from others.
+    SlurmStep,
 }
 
 impl<'a> Launcher<'a> {
@@ -90,7 +98,7 @@ impl<'a> Launcher<'a> {
                 env.extend(["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"].map(|name| (name.into(), String::new())))
             }
             // Docker gives the container only the leased devices, numbered from 0.
-            Some(_) if contained.is_some() && vendor == Vendor::Nvidia => {}
+            Some(_) if contained.is_some() && vendor == Vendor::Nvidia && !self.context.on_slurm() => {}
             Some(gpus) => env.extend(Inventory::visibility(vendor, gpus)),
             None => {}
         }
@@ -124,19 +132,24 @@ impl<'a> Launcher<'a> {
             stop_timeout: spec.stop_timeout(),
             ..Job::default()
         };
-        let mut name = None;
+        let mut confinement = Confinement::None;
         if let Some((container, image_id)) = contained {
             let (mounts, secret_names) =
                 (self.mounts(scratch, &job.folder), environment::secrets(spec).map(|(name, _)| name).collect());
             let launch =
                 Launch { container, image_id, mounts, gpus: site.gpus.unwrap_or_default(), vendor, secret_names };
-            name = Some(container::contain(&mut job, launch)?);
+            confinement = if self.context.on_slurm() {
+                let placement = self.context.cluster.as_ref().map(|cluster| cluster.placement());
+                crate::slurm::pyxis::contain(&mut job, launch, placement).map(|()| Confinement::SlurmStep)?
+            } else {
+                Confinement::Docker(container::contain(&mut job, launch)?)
+            };
         } else {
             let missing = || format!("could not start {}: it is not on the PATH", argv[0]);
             job.program = environment::find_program(&argv[0], &env["PATH"]).with_context(missing)?;
         }
         tracing::debug!(?argv, folder = %job.folder, "starting");
-        Ok(Launched { process: supervisor.start(job, &self.locks, &self.context.pool)?, argv, env, container: name })
+        Ok(Launched { process: supervisor.start(job, &self.locks, &self.context.pool)?, argv, env, confinement })
     }
 
     /// All that the unit mentions.

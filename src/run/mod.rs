@@ -21,7 +21,8 @@ mod settle;
 mod trial;
 mod turns;
 
-pub use self::attempt::Ran;
-pub use self::context::{Context, Options};
-pub use self::dispatch::{Engine, block_on};
+pub use self::attempt::{Attempted, Ran, Reuse, attempt, damaged_dep};
+pub use self::context::{Context, Options, Role, gpu_count};
+pub use self::dispatch::{Engine, block_on, on_thread};
 pub use self::key::Keyed;
+pub use self::trial::Stopped;

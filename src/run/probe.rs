@@ -128,9 +128,12 @@ impl Prober {
 }
 
 fn resolve_image(context: &Context, image: &str) -> anyhow::Result<Option<String>> {
+    if context.on_slurm() {
+        return crate::slurm::pyxis::image_id(context, image).map(Some);
+    }
     let local = container::local_image_id(image)?;
     let may_have_moved = context.options.scheduled && !image.contains("sha256:");
-    if context.planning || (local.is_some() && !may_have_moved) {
+    if context.planning() || (local.is_some() && !may_have_moved) {
         return Ok(local);
     }
     let _line = context.progress.begin(image, "pulling the image");

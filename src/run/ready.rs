@@ -9,7 +9,7 @@ use anyhow::Context as _;
 use camino::Utf8Path;
 use regex::bytes::{Regex, RegexBuilder};
 
-use super::launch::{Launched, Launcher, Site};
+use super::launch::{Confinement, Launched, Launcher, Site};
 use crate::process::{container, table};
 use crate::render::{Live, Ready, Spec};
 
@@ -124,10 +124,11 @@ impl<'a> Readiness<'a> {
     /// The process to describe in the receipt: the one that listens, or else the one that was started.
     /// Fails if a stranger listens on the service's port.
     pub fn owner(&self, launched: &Launched) -> anyhow::Result<Option<i32>> {
-        let (root, started) = match &launched.container {
-            Some(name) => container::main_pid(name)
+        let (root, started) = match &launched.confinement {
+            Confinement::SlurmStep => return Ok(None),
+            Confinement::Docker(name) => container::main_pid(name)
                 .map_or((None, None), |init| (Some(init), table::descendants(init).first().copied())),
-            None => (Some(launched.process.ancestor()), launched.process.pid()),
+            Confinement::None => (Some(launched.process.ancestor()), launched.process.pid()),
         };
         let sockets = table::listeners(self.port());
         let Some(root) = root.filter(|_| !sockets.is_empty()) else { return Ok(started) };
@@ -137,8 +138,8 @@ impl<'a> Readiness<'a> {
             return Ok(Some(*pid));
         }
         // A container's processes may be hidden from this user, or on another machine.
-        let cannot_tell =
-            family.iter().any(|(_, holds)| holds.is_none()) || (family.is_empty() && launched.container.is_some());
+        let cannot_tell = family.iter().any(|(_, holds)| holds.is_none())
+            || (family.is_empty() && matches!(launched.confinement, Confinement::Docker(_)));
         anyhow::ensure!(
             cannot_tell,
             "is not what listens on port {}: that is {}",

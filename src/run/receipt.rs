@@ -1,6 +1,5 @@
 //! `receipt.json`: what ran, as it really ran.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use anyhow::Context as _;
@@ -57,9 +56,7 @@ impl Receipt<'_> {
     /// Leaves out the variables named in `secret_names`, and masks `secrets` and credentials everywhere else.
     pub fn write(mut self, folder: &Utf8Path, secret_names: &[String], secrets: &[String]) -> anyhow::Result<()> {
         let hide = |name: &str, value: &mut String| {
-            if let Cow::Owned(masked) = redacted(name, value, secrets) {
-                *value = masked;
-            }
+            *value = redacted(name, value, secrets).into_owned();
         };
         let seen = self.process.iter_mut().map(|seen| (&mut seen.argv, &mut seen.env));
         for (argv, env) in seen.chain([(&mut self.argv, &mut self.env)]) {

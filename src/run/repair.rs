@@ -61,6 +61,9 @@ impl Engine {
     /// Rebuilds the evicted outputs that a unit's probes may read; after a probe has failed, the damaged ones too.
     /// Returns whether any was rebuilt.
     pub(super) async fn restore_for_probes(&'static self, unit: &'static Unit, after_failure: bool) -> bool {
+        if matches!(self.context.role, super::Role::Job { .. }) {
+            return false;
+        }
         let before = self.upstream(unit);
         let Ok(rendered) = render::render(self.context.graph, unit, &before, None, Mode::Probe) else { return false };
         let probes = rendered.specs.iter().flat_map(|spec| spec.probes.iter().flatten());

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use pipe_cache::{AttemptId, Condition, Hit, Tree};
 
-use super::Engine;
 use super::attempt::{self, Attempted, Ran, Reuse};
 use super::dispatch::{cancelled, on_pool, on_thread};
 use super::key::{Keyed, Parts};
 use super::outcome::{self, Settled};
+use super::{Context, Engine};
 use crate::graph::{Unit, UnitId};
 use crate::process::cancel;
 use crate::render::{self, Dep, Mode, Read, Upstream};
@@ -40,7 +40,7 @@ impl Engine {
     async fn produce(&'static self, id: UnitId, mut spoiled: Option<Spoiled>) -> Settled {
         let (context, unit) = (self.context, &self.context.graph.units[id]);
         // A rebuild is for a unit that is under way, so the run will not fall quiet for it.
-        let mut has_turn = !unit.measures() || spoiled.is_some();
+        let mut has_turn = spoiled.is_some();
         let mut earlier: Vec<EarlierTry> = Vec::new();
         let mut looks = 0;
         loop {
@@ -67,10 +67,13 @@ impl Engine {
             }
             let reason =
                 forced.or(spoiled.clone().map(|(_, reason)| reason)).unwrap_or_else(|| self.why_missed(&keyed));
-            if context.planning {
+            if context.planning() {
                 return outcome::planned(context, &keyed, reason);
             }
-            if !std::mem::replace(&mut has_turn, true) {
+            let cluster = context.cluster_for(unit, &keyed.rendered.specs);
+            let takes_turn =
+                unit.measures() || (cluster.is_some() && crate::slurm::is_trial(unit, &keyed.rendered.specs));
+            if takes_turn && !std::mem::replace(&mut has_turn, true) {
                 let measured = context
                     .history()
                     .of_instance(&unit.id())
@@ -83,19 +86,11 @@ impl Engine {
                 continue;
             }
             loop {
-                let slot = self.jobs.acquire().await;
+                let slot = if cluster.is_none() { self.jobs.acquire().await.ok() } else { None };
                 if let Some(skipped) = self.why_not_now(unit) {
                     return outcome::without_attempt(context, unit, Status::Cancelled, skipped);
                 }
-                let (keyed, reason, tries) = (keyed.clone(), reason.clone(), earlier.clone());
-                let ended = on_thread(move || {
-                    let line = context.progress.line(&keyed.unit.id(), &reason, context.results.as_ref());
-                    match attempt::attempt(context, &keyed, reuse, &line) {
-                        Attempted::Ran(ran) => Ok(conclude(context, &keyed, ran, reason, tries)),
-                        other => Err(other),
-                    }
-                });
-                match ended.await {
+                match try_once(context, keyed.clone(), reuse, reason.clone(), earlier.clone()).await {
                     Ok(Concluded::Settled(settled)) => {
                         if let Dep::Made(made) = &settled.dep {
                             self.took_ms.borrow_mut().insert(unit.lead().name, made.hit.took_ms);
@@ -114,6 +109,16 @@ impl Engine {
         }
     }
 
+    /// For a job, whose deps were settled by the run that submitted it.
+    pub async fn key_given(&'static self, id: UnitId, upstream: &Upstream) -> anyhow::Result<Keyed> {
+        for (dep, settled) in upstream {
+            self.slots.borrow_mut()[*dep].settled = Some(Settled { dep: settled.clone(), records: Vec::new() });
+        }
+        self.key(id).await.map_err(|settled| {
+            anyhow::anyhow!("{}", settled.records.into_iter().find_map(|record| record.error).unwrap_or_default())
+        })
+    }
+
     /// Fails with the unit's end if it has no key: blocked, cancelled, failed, or unknown to a plan.
     async fn key(&'static self, id: UnitId) -> Result<Keyed, Settled> {
         let (context, unit) = (self.context, &self.context.graph.units[id]);
@@ -125,7 +130,7 @@ impl Engine {
             return Err(end(Status::Cancelled, String::new()));
         }
         let has_probes = unit.trial.members.iter().any(|stage| stage.field("probes").is_some());
-        if has_probes && !context.planning {
+        if has_probes && !context.planning() {
             self.restore_for_probes(unit, false).await;
         }
         let mut upstream = self.upstream(unit);
@@ -147,7 +152,7 @@ impl Engine {
             return Err(blocked_by(dep));
         }
         let mut findings = self.prober.findings(unit, &upstream).await;
-        if findings.is_err() && !context.planning && self.restore_for_probes(unit, true).await {
+        if findings.is_err() && !context.planning() && self.restore_for_probes(unit, true).await {
             upstream = self.upstream(unit);
             findings = self.prober.findings(unit, &upstream).await;
         }
@@ -176,8 +181,8 @@ impl Engine {
             };
             inputs.push((path.clone(), tree));
         }
-        let host = unit.measures().then(|| context.host());
-        Keyed::new(context, id, Parts { upstream: upstream.clone(), findings, rendered, inputs }, host)
+
+        Keyed::new(context, id, Parts { upstream: upstream.clone(), findings, rendered, inputs })
             .ok_or_else(|| maybe(&upstream))
     }
 
@@ -199,6 +204,7 @@ impl Engine {
     fn why_missed(&self, keyed: &Keyed) -> String {
         let past = self.context.history().nearest(keyed.unit.lead().name, &keyed.unit.id());
         match past.map(|past| self.context.store.entry(past.attempt)) {
+            Some(_) if keyed.site.is_none() => "first run on these nodes".into(),
             None => "first run".into(),
             Some(Some(entry)) if entry.key != keyed.key => keyed.explained().explain(&entry.ingredients),
             Some(_) => "evicted".into(),
@@ -224,6 +230,10 @@ impl Engine {
     async fn use_hit(&'static self, keyed: &Arc<Keyed>, hit: Hit) -> Result<Settled, String> {
         let context = self.context;
         context.usage.add(hit.attempt);
+        if let Some(cluster) = context.cluster_for(keyed.unit, &keyed.rendered.specs).filter(|_| keyed.unit.measures())
+        {
+            cluster.nodes.rely_on(super::gpu_count(&keyed.rendered.specs) > 0);
+        }
         if keyed.output_specs().iter().any(|spec| spec.valid_while.is_some()) {
             self.slots.borrow_mut()[keyed.id].unvalidated = Some(keyed.clone());
         }
@@ -248,7 +258,31 @@ enum Concluded {
     Retry(EarlierTry),
 }
 
-fn conclude(context: &super::Context, keyed: &Keyed, ran: Ran, reason: String, earlier: Vec<EarlierTry>) -> Concluded {
+/// Fails with what must be seen to before it can run.
+async fn try_once(
+    context: &'static Context,
+    mut keyed: Arc<Keyed>,
+    reuse: Reuse,
+    reason: String,
+    earlier: Vec<EarlierTry>,
+) -> Result<Concluded, Attempted> {
+    let line =
+        move |keyed: &Keyed, reason: &str| context.progress.line(&keyed.unit.id(), reason, context.results.as_ref());
+    let mut by_job = None;
+    if let Some(cluster) = context.cluster_for(keyed.unit, &keyed.rendered.specs) {
+        let (attempted, key) = cluster.attempt(context, &keyed, reuse, &line(&keyed, &reason)).await;
+        (by_job, Arc::make_mut(&mut keyed).key) = (Some(attempted), key);
+    }
+    on_thread(move || {
+        match by_job.unwrap_or_else(|| attempt::attempt(context, &keyed, reuse, &line(&keyed, &reason))) {
+            Attempted::Ran(ran) => Ok(conclude(context, &keyed, ran, reason, earlier)),
+            other => Err(other),
+        }
+    })
+    .await
+}
+
+fn conclude(context: &Context, keyed: &Keyed, ran: Ran, reason: String, earlier: Vec<EarlierTry>) -> Concluded {
     let retries = keyed.rendered.specs.iter().map(|spec| spec.retries).max().unwrap_or(0) as usize;
     if matches!(ran.result, Err(super::trial::Stopped::Failed { .. }))
         && earlier.len() < retries

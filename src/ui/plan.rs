@@ -3,11 +3,12 @@
 use super::summary::{counts, gpu_hours};
 use super::{printable, table};
 use crate::pipeline::stage::Kind;
-use crate::results::{StageRecord, Status};
+use crate::results::{RunRecord, StageRecord, Status};
 use crate::units;
 
 /// `side_by_side` is how many stages, and how many measurements, may run at once.
-pub fn plan(stages: &[&StageRecord], side_by_side: (usize, usize)) -> String {
+pub fn plan(run: &RunRecord<&StageRecord>, side_by_side: (usize, usize)) -> String {
+    let stages = &run.stages;
     let leads: Vec<_> = stages.iter().filter(|stage| stage.trial.is_none()).collect();
     let row = |stage: &&&StageRecord| {
         let took = stage.estimated_seconds.map(|seconds| format!("~{}", units::duration(seconds)));
@@ -44,5 +45,14 @@ pub fn plan(stages: &[&StageRecord], side_by_side: (usize, usize)) -> String {
             text += &format!(", not counting {} that never ran", units::plural(unknown, "stage"));
         }
     }
+    let mut scripts: Vec<(&str, Vec<&str>)> = Vec::new();
+    for (id, script) in run.scripts.iter().filter_map(|(id, script)| Some((id, script.as_str()?))) {
+        match scripts.iter_mut().find(|(known, _)| *known == script) {
+            Some((_, ids)) => ids.push(id),
+            None => scripts.push((script, vec![id])),
+        }
+    }
+    text.push('\n');
+    text.extend(scripts.iter().map(|(script, ids)| format!("\nThe job of {}:\n{script}", ids.join(", "))));
     text
 }

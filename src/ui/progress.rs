@@ -1,10 +1,10 @@
 //! Progress on stderr: live lines on a terminal, plain lines elsewhere.
 
 use std::cell::{Cell, RefCell};
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Write};
 use std::time::{Duration, Instant};
 
-use camino::Utf8Path;
+use camino::{Utf8Path, Utf8PathBuf};
 use console::style;
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
@@ -20,13 +20,22 @@ const PLAIN_EVERY: Duration = Duration::from_secs(30);
 
 pub struct Progress {
     terminal: Option<MultiProgress>,
+    /// In a Slurm job: where the run that submitted it looks.
+    job_folder: Option<Utf8PathBuf>,
 }
 
 impl Progress {
-    pub fn new() -> Self {
+    pub fn new(job_folder: Option<Utf8PathBuf>) -> Self {
         let is_live =
             std::io::stderr().is_terminal() && crate::places::variable("TERM").is_some_and(|kind| kind != "dumb");
-        Self { terminal: is_live.then(MultiProgress::new) }
+        Self { terminal: is_live.then(MultiProgress::new), job_folder }
+    }
+
+    fn relay(&self, file: &str, line: impl FnOnce() -> String) {
+        if let Some(folder) = &self.job_folder {
+            let file = std::fs::File::options().append(true).create(true).open(folder.join(file));
+            let _ = file.and_then(|mut file| file.write_all(line().as_bytes()));
+        }
     }
 
     pub fn say(&self, text: &str) {
@@ -46,6 +55,7 @@ impl Progress {
             results,
             bar: RefCell::default(),
             phase: RefCell::default(),
+            done: Cell::default(),
             said: Cell::new(Instant::now()),
         }
     }
@@ -57,7 +67,7 @@ impl Progress {
     }
 
     pub fn settled(&self, unit: &Unit, records: &[StageRecord], context: &Context) {
-        if context.planning {
+        if context.planning() {
             return;
         }
         let lead = &records[unit.trial.lead];
@@ -100,6 +110,7 @@ pub struct Line<'a> {
     results: Option<&'a RunFolder>,
     bar: RefCell<Option<ProgressBar>>,
     phase: RefCell<String>,
+    done: Cell<Option<u64>>,
     said: Cell<Instant>,
 }
 
@@ -133,6 +144,9 @@ impl Line<'_> {
     fn show(&self, phase: &str, done: Option<u64>) {
         let text = super::printable(phase) + &done.map(|done| format!(", {done} requests done")).unwrap_or_default();
         let is_new = self.phase.replace(phase.to_owned()) != phase;
+        if self.done.replace(done) != done || is_new {
+            self.progress.relay("progress", || format!("{}\n", serde_json::json!({ "phase": phase, "done": done })));
+        }
         if let Some(bar) = self.bar() {
             bar.set_message(text);
         } else if is_new || (done.is_some() && self.said.get().elapsed() > PLAIN_EVERY) {
@@ -153,7 +167,9 @@ impl Line<'_> {
 
     /// Lets `pipe logs` find a running stage's log.
     pub fn log_is_at(&self, stage: &str, log: &Utf8Path) {
-        self.results.inspect(|results| results.note_live_log(stage, log));
+        let line = || format!("{stage}\t{log}\n");
+        self.results.inspect(|results| results.note_live_log(&line()));
+        self.progress.relay(crate::results::LIVE, line);
     }
 }
 

@@ -6,6 +6,7 @@ pub mod inferencex;
 pub mod serving;
 
 pub mod processes;
+pub mod slurm;
 pub mod torch;
 
 use std::process::{Command, Output};
