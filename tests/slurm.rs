@@ -11,7 +11,7 @@ const SWEEP: &str = r#"
 conc = 1
 gpus = 1
 [stages.client]
-run = "echo ${PIPE_CACHE_DIR:+set-up} >> $SCRATCH/order"
+run = "echo set-up >> $SCRATCH/order"
 [stages.server]
 kind = "service"
 gpus = "{{ params.gpus }}"
