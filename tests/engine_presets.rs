@@ -146,3 +146,25 @@ fn overlays_are_verified_even_when_the_measurement_is_cached() {
     project.write("patch.py", "abd");
     run(&project, "vllm", &[&overlays]).exits(1).says("patch.py");
 }
+
+#[test]
+fn profiling_reaches_each_engine_and_detailed_annotations_need_its_support() {
+    let project = project();
+    let profile = "stages.server.with.profile = { num_steps = 7, detailed_annotations = true }";
+    project.write("p.toml", &format!("{}\n{profile}", project.read("p.toml")));
+    for (preset, support, expected) in [
+        ("vllm", "detailed_trace_annotation = capture_torch_profiler = 0", r#"/traces","max_iterations":7"#),
+        (
+            "sglang",
+            "detailed_annotations = enable_shape_discovery_for_cuda_graph_profile = 0",
+            "--enable-profile-cuda-graph",
+        ),
+        ("atom", "ATOM_ENABLE_DETAILED_ANNOTATION = 0", "--torch-profiler-dir /"),
+    ] {
+        let refused = run(&project, preset, &[]).exits(1).says("has no detailed annotations");
+        assert!(refused.stage("server")["started"].is_null());
+        project.write(&format!("engines/{preset}/config/options.py"), support);
+        let line = line(&receipt(&run(&project, preset, &[]).ok(), "services/server"));
+        assert!(line.contains(expected), "{line}");
+    }
+}
