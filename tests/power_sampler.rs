@@ -89,9 +89,9 @@ fn amd_smi_is_used_where_nvidia_smi_finds_no_driver() {
 }
 
 #[test]
-fn a_tool_that_hangs_does_not_hold_up_the_stop() {
+fn a_tool_that_never_flushes_and_then_hangs_loses_no_reading_and_does_not_hold_up_the_stop() {
     let project = Project::empty();
-    let hangs = NVIDIA.replace("while :;", "for _ in 1 2;") + "\nexec /bin/sleep 600";
+    let hangs = format!("({}; /bin/sleep 600) | /bin/sed ''", NVIDIA.replace("while :;", "for _ in 1 2;"));
     stop(&project, start(&project, &[("nvidia-smi", &hangs)], "4,5")).says("stopped giving readings");
     assert_eq!(fault(&project), "sampler_failed");
 }

@@ -1,5 +1,6 @@
 //! The vendors' tools, run once in their watch mode: starting one for each sample would disturb the server.
 
+use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
@@ -7,6 +8,8 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::Duration;
 
 use jiff::Timestamp;
+use rustix::fs::{Mode, OFlags};
+use rustix::pty::{self, OpenptFlags};
 
 use super::samples::{self, Columns};
 
@@ -47,12 +50,10 @@ pub struct Watch {
 
 impl Tool {
     pub fn watch(&self, gpus: &[String]) -> io::Result<Watch> {
-        let (output, writer) = io::pipe()?;
+        let (output, writer) = terminal().map_err(io::Error::other)?;
         let child = Command::new(self.program)
             .args(self.options)
             .args((self.select)(gpus))
-            // amd-smi is a Python program, and would hold its rows back.
-            .env("PYTHONUNBUFFERED", "1")
             .stdin(Stdio::null())
             .stdout(writer.try_clone()?)
             .stderr(writer)
@@ -68,6 +69,15 @@ impl Tool {
         });
         Ok(Watch { child, lines, columns: None, last_remark: String::new() })
     }
+}
+
+/// The two ends of a pseudo-terminal. Into a pipe, C and Python programs hold their lines back until a buffer is full.
+fn terminal() -> io::Result<(File, File)> {
+    let reader = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
+    pty::unlockpt(&reader)?;
+    let flags = OFlags::WRONLY | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let writer = rustix::fs::open(pty::ptsname(&reader, Vec::new())?, flags, Mode::empty())?;
+    Ok((reader.into(), writer.into()))
 }
 
 impl Watch {
