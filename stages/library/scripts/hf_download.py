@@ -1,6 +1,7 @@
 """Downloads one commit of a repository into the user's Hugging Face cache, and links ./snapshot to it."""
 
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -14,9 +15,12 @@ def publish(snapshot: Path, repo: str, revision: str, mount: Path) -> None:
 
 def main(kind: str, repo: str, commit: str, include: str, exclude: str, local: str = "") -> None:
     if local:
-        if not Path(local).is_dir():
+        folder = Path(local).resolve()
+        if not folder.is_dir():
             sys.exit(f"{local} is not a folder")
-        publish(Path(local), repo, "local", mount=Path(local))
+        # It may be a snapshot in a hub cache, whose files are links to outside it.
+        shared = Path(os.path.commonpath([folder, *(path.resolve() for path in folder.iterdir())]))
+        publish(folder, repo, "local", mount=folder if shared == Path("/") else shared)
         return
     allow, ignore = json.loads(include) or None, json.loads(exclude) or None
     snapshot = Path(
