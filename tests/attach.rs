@@ -29,16 +29,12 @@ fn dynamo(python: &Utf8Path, model: &Utf8Path, state: &Utf8Path, [frontend, work
         let hosts = ["DYN_TCP_RPC_HOST", "DYN_TCP_RESPONSE_STREAM_HOST", "DYN_SYSTEM_HOST", "DYN_HTTP_HOST"];
         let mut command = Command::new(python);
         command.args(["-B", "-m"]).args(args).envs(hosts.map(|name| (name, "127.0.0.1"))).envs(env.iter().copied());
-        command.envs([
-            ("DYN_DISCOVERY_BACKEND", "file"),
-            ("HF_HUB_OFFLINE", "1"),
-            ("DO_NOT_TRACK", "1"),
-            ("DYN_LOG", "error"),
-        ]);
+        command.envs([("DYN_DISCOVERY_BACKEND", "file"), ("HF_HUB_OFFLINE", "1"), ("DO_NOT_TRACK", "1")]);
         command.env("DYN_FILE_KV", state.join("dynamo")).env("HOME", state);
         // With no broker, event publishers listen on every interface.
         command.env("DYN_ZMQ_BROKER_URL", format!("xsub=ipc://{state}/xsub , xpub=ipc://{state}/xpub"));
-        Process(command.stdin(Stdio::null()).spawn().unwrap())
+        let log = std::fs::File::options().create(true).append(true).open(state.join("dynamo.log")).unwrap();
+        Process(command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap())
     };
     [
         start(&["dynamo.frontend", "--http-port", frontend], &[]),
@@ -61,9 +57,11 @@ fn a_dynamo_deployment_is_measured_and_drained() {
     let mut free = (21_000..32_768).filter(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok());
     let ports = [(); 2].map(|()| free.next().unwrap().to_string());
     let (python, model) = (set_up.out("dynamo").join("bin/python"), set_up.out("model").join("snapshot"));
-    let _deployment = dynamo(&python, &model, &project.scratch, &ports);
+    let mut deployment = dynamo(&python, &model, &project.scratch, &ports);
     let (url, http) = (format!("http://127.0.0.1:{}", ports[0]), pipe_stages::http::agent(Duration::from_secs(600)));
     eventually("Dynamo lists the model", || {
+        let alive = deployment.iter_mut().all(|process| process.0.try_wait().unwrap().is_none());
+        assert!(alive, "Dynamo ended:\n{}", project.read(project.scratch.join("dynamo.log")));
         let models =
             http.get(format!("{url}/v1/models")).call().and_then(|mut reply| reply.body_mut().read_to_string());
         models.is_ok_and(|models| models.contains("mock"))
