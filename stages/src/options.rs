@@ -121,6 +121,10 @@ impl Options {
         self.find(flag)?.values.first().map(String::as_str)
     }
 
+    pub fn leading(&self) -> &[String] {
+        &self.leading
+    }
+
     /// Each use of an option, with its values.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &[String])> {
         self.options.iter().map(|given| (given.flag.as_str(), given.values.as_slice()))

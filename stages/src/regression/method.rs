@@ -9,8 +9,8 @@ use crate::runs::record::grouped;
 use crate::stats::{mean, median, sample_variance};
 
 /// The chance of a false alarm in a night, shared by the leading figures of all points, and by all the others.
-const FALSE_ALARMS_LEADING: f64 = 0.010;
-const FALSE_ALARMS_OTHER: f64 = 0.002;
+const FALSE_ALARMS_LEADING: f64 = 0.01;
+const FALSE_ALARMS_OTHER: f64 = 0.001;
 const FEWEST_NIGHTS: usize = 3;
 /// A smaller loss is never an alarm, however quiet the history.
 const SMALLEST_LOSS: f64 = 0.03;
@@ -129,7 +129,9 @@ fn shared_noise(baselines: &[Baseline]) -> (f64, f64) {
     let pooled = sum(&|baseline| baseline.variance * baseline.freedom()) / freedom;
     let scatter = sum(&|baseline| (baseline.variance / pooled - 1.0).powi(2)) / (count - 1.0);
     let by_chance = sum(&|baseline| 2.0 / baseline.freedom()) / count;
-    (pooled, (2.0 / (scatter - by_chance).max(0.0)).min(freedom * (count - 1.0) / count))
+    // The scatter is itself uncertain, so only what exceeds two of its standard errors counts as real.
+    let real = scatter - by_chance * (1.0 + 2.0 * (2.0 / (count - 1.0)).sqrt());
+    (pooled, (2.0 / real.max(0.0)).min(freedom * (count - 1.0) / count))
 }
 
 #[cfg(test)]

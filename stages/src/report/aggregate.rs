@@ -110,6 +110,8 @@ fn figures(row: &Value) -> Map<String, Value> {
         // A `bmk` row's `tpot` is per request, as AgentX's `itl` is.
         let metric_in_row = if metric == "itl" { "tpot" } else { metric };
         first(&[
+            // InferenceX's dashboard plots these wherever the client recorded them.
+            &format!("/request_metrics/latency/full_response_{metric}/{statistic}"),
             &format!("/request_metrics/latency/{metric}/{statistic}"),
             &format!("/{statistic}_{metric_in_row}"),
             &format!("/{flat}_{metric_in_row}"),

@@ -29,7 +29,7 @@ pub fn render(report: &Report) -> anyhow::Result<String> {
         "trends": trends::of(report),
         "timeline": timeline::of(run),
         "points": points.iter().map(|point| evidence(point, with_stage)).collect::<Vec<_>>(),
-        "params": run.params.iter().map(|(name, value)| (name, plain(value))).collect::<Vec<_>>(),
+        "params": Facts::of_table(&run.params).rows(),
     });
     let mut templates = minijinja::Environment::new();
     templates.add_filter("number", number);
@@ -96,8 +96,7 @@ fn tiles(Report { run, points }: &Report, with_stage: bool) -> Vec<Tile> {
 
 /// The engines' effective settings, a column for each different set. Nothing when all points share one.
 fn settings(points: &[Point], with_stage: bool) -> Option<Value> {
-    let facts = |point: &Point| Facts::of_value("", &point.shown()[0].settings.clone().into());
-    let rows = |point| facts(point).rows().map(|(name, value)| (name[1..].to_owned(), value)).collect::<Vec<_>>();
+    let rows = |point: &Point| Facts::of_table(&point.shown()[0].settings).rows();
     let known = points.iter().map(|point| (point, rows(point))).filter(|(_, rows)| !rows.is_empty());
     let columns = grouped(known, |(_, rows)| rows.clone());
     if columns.len() < 2 {
@@ -135,9 +134,7 @@ fn sample(sample: &Sample) -> Value {
         .figures
         .keys()
         .filter_map(|name| Some((describe(name).0, super::table::with_unit(name, sample.figure(name)?))));
-    let rows = |name, value: &Value| {
-        Facts::of_value(name, value).rows().map(|(name, value)| (name.to_owned(), value)).collect::<Vec<_>>()
-    };
+    let rows = |name, value: &Value| Facts::of_value(name, value).rows();
     json!({
         "verdict": verdict_name(sample.verdict),
         "taken": sample.taken.map(moment),
@@ -150,18 +147,17 @@ fn sample(sample: &Sample) -> Value {
     })
 }
 
-/// A page gets passed around, so it leaves out the environment that a process inherited, with its proxy and index
-/// addresses. The variables that the stage set are shown.
+/// It leaves out the environment that a process inherited, whose proxy and index addresses may hold passwords.
 fn receipt_view(stage: &str, receipt: &Value) -> Value {
     let list = |name: &str| receipt[name].as_array().into_iter().flatten();
     let argv: Vec<String> = list("argv").map(plain).collect();
     let mut rows = Vec::new();
     for name in ["image", "facts", "env", "host", "url", "exit"] {
-        rows.extend(Facts::of_value(name, &receipt[name]).rows().map(|(name, value)| (name.to_owned(), value)));
+        rows.extend(Facts::of_value(name, &receipt[name]).rows());
     }
     rows.extend(list("probes").map(|probe| (format!("probe {}", plain(&probe["command"])), plain(&probe["output"]))));
     let command = shlex::try_join(argv.iter().map(String::as_str)).unwrap_or_else(|_| argv.join(" "));
-    json!({ "stage": stage, "command": command, "rows": rows })
+    json!({ "stage": stage, "command": receipt::without_keys(&command), "rows": rows })
 }
 
 /// Any stage may report captures, so the template is given only what has the shape that it expects.

@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::point::Sample;
-use super::record::{Host, Params, distinct, plain};
+use super::record::{Host, Params, distinct, grouped, plain};
+use crate::options::Options;
 
 /// The receipts of a sample by stage name: its services first, then the measurement.
 pub fn read(sample: &Sample) -> Vec<(String, Value)> {
@@ -73,8 +74,14 @@ impl Facts {
         facts
     }
 
-    pub fn rows(&self) -> impl Iterator<Item = (&str, String)> {
-        self.0.iter().map(|(name, value)| (name.as_str(), plain(value)))
+    pub fn of_table(table: &Map<String, Value>) -> Self {
+        let mut facts = Self::default();
+        table.iter().for_each(|(name, value)| facts.add(name, value));
+        facts
+    }
+
+    pub fn rows(&self) -> Vec<(String, String)> {
+        self.0.iter().map(|(name, value)| (name.clone(), plain(value))).collect()
     }
 
     pub fn differences(&self, candidate: &Self) -> Vec<Difference> {
@@ -93,7 +100,8 @@ impl Facts {
         match value {
             Value::Null => {}
             Value::Object(table) => table.iter().for_each(|(key, value)| self.add(&format!("{name}.{key}"), value)),
-            _ => drop(self.0.insert(name.to_owned(), value.clone())),
+            _ if names_a_key(name) => drop(self.0.insert(name.to_owned(), "***".into())),
+            _ => drop(self.0.insert(name.to_owned(), without_keys(&plain(value)).into())),
         }
     }
 
@@ -105,7 +113,7 @@ impl Facts {
         for (index, probe) in receipt["probes"].as_array().into_iter().flatten().enumerate() {
             add(&format!("probe {}", index + 1), &plain(&probe["output"]));
         }
-        options(&words(receipt)).iter().for_each(|(name, value)| add(name, &plain(value)));
+        options(&words(receipt)).iter().for_each(|(name, value)| add(name, value));
         for (name, value) in table("env").filter(|(name, _)| !is_per_run(name)) {
             add(&format!("${name}"), &plain(value));
         }
@@ -148,21 +156,25 @@ fn words(receipt: &Value) -> Vec<String> {
 }
 
 /// Each option with the words that follow it, so that one changed argument is one difference.
-fn options(words: &[String]) -> Map<String, Value> {
-    let is_option = |word: &str| word.starts_with('-') && word.trim_start_matches('-').starts_with(char::is_alphabetic);
-    let mut options = Map::new();
-    for group in words.chunk_by(|_, next| !is_option(next)) {
-        let (name, mut values) = match group[0].split_once('=') {
-            _ if !is_option(&group[0]) => ("command", vec![group[0].as_str()]),
-            Some((name, value)) => (name, vec![value]),
-            None => (group[0].as_str(), Vec::new()),
-        };
-        values.extend(group[1..].iter().map(String::as_str));
-        let value = if values.is_empty() { "set".to_owned() } else { values.join(" ") };
-        let value = options.get(name).map_or(value.clone(), |earlier| format!("{}, {value}", plain(earlier)));
-        options.insert(name.to_owned(), value.into());
-    }
-    options
+fn options(words: &[String]) -> Vec<(String, String)> {
+    let parsed = Options::parse(words);
+    let uses = |same: Vec<(&str, &[String])>| {
+        let each = same.iter().map(|(_, values)| if values.is_empty() { "set".to_owned() } else { values.join(" ") });
+        (same[0].0.to_owned(), each.collect::<Vec<_>>().join(", "))
+    };
+    let command = ("command".to_owned(), parsed.leading().join(" "));
+    [command].into_iter().chain(grouped(parsed.iter(), |(flag, _)| *flag).into_iter().map(uses)).collect()
+}
+
+/// Reports get passed around, and a key given as an argument or a param is not among a stage's masked `secrets`.
+pub fn without_keys(text: &str) -> String {
+    static KEY: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#"(?i)((?:api[-_]key|hf[-_]token)"?[=: ]\s*["']?)[^\s"',]+"#).unwrap());
+    KEY.replace_all(text, "$1***").into_owned()
+}
+
+fn names_a_key(name: &str) -> bool {
+    without_keys(&format!("{name}=x")).ends_with('*')
 }
 
 #[cfg(test)]
