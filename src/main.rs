@@ -11,6 +11,7 @@ mod render;
 mod results;
 mod run;
 mod slurm;
+mod schedule;
 mod template;
 mod ui;
 mod units;

@@ -42,6 +42,8 @@ enum Command {
     Plan(crate::run::Options),
     /// Find every mistake in a pipeline, without running anything
     Check(Selection),
+    /// Run pipelines at the times in their [schedule], and judge each run against its history
+    Schedule(crate::schedule::Args),
     /// Print the stages and their edges
     Graph(graph::Args),
     /// List past runs
@@ -98,6 +100,7 @@ impl Cli {
                     plural(graph.sweep.points.len(), "point")
                 ))
             }
+            Command::Schedule(args) => crate::schedule::run(args),
             Command::Graph(args) => graph::run(&args),
             Command::Runs(args) => runs::run(&args),
             Command::Logs(args) => logs::run(&args),

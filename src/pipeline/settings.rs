@@ -23,7 +23,8 @@ impl Schedule {
         let first = table.0.first()?.at;
         let notify = match table.get("notify").map(|node| &node.value) {
             Some(Value::Text(script)) => {
-                Some(crate::render::BASH.iter().chain(&["-c", script]).map(|word| word.to_string()).collect())
+                // The last word is the script's $0, so that the summary's path is its $1.
+                Some(crate::render::BASH.iter().chain(&["-c", script, "notify"]).map(|word| word.to_string()).collect())
             }
             _ => read(table, "notify", "a command", problems),
         };
@@ -33,7 +34,10 @@ impl Schedule {
             .get("cron")
             .ok_or_else(|| Problem::at(first, "[schedule] has no `cron`").help("add cron = \"0 2 * * *\""));
         let cron = problems.take(cron.and_then(Node::text))?.to_owned();
-        Some(Schedule { cron, timezone, deadline, notify })
+        let schedule = Schedule { cron, timezone, deadline, notify };
+        let place = |field| table.get(field).map(|node| node.at);
+        problems.take(crate::schedule::validate(&schedule).map_err(|(field, why)| Problem::new(place(field), why)))?;
+        Some(schedule)
     }
 }
 
