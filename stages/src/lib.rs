@@ -2,6 +2,7 @@
 //!
 //! Every command here also works alone, on files that `pipe` did not write.
 
+pub mod accuracy;
 pub mod aiperf_export;
 pub mod aiperf_progress;
 pub mod attach;
@@ -47,6 +48,9 @@ pub enum Command {
     Compare(compare::Args),
     /// Write a run, or InferenceX's result files, as an HTML page, Markdown or CSV
     Report(report::Args),
+    /// Hold lm-eval's GSM8K score against a pass mark
+    #[command(hide = true)]
+    Accuracy(accuracy::Args),
     /// Run AIPerf against a server, follow it, and judge its export
     #[command(hide = true)]
     Replay(Box<replay::Args>),
@@ -86,6 +90,7 @@ impl Command {
             Self::Profile(args) => profile::run(args),
             Self::Compare(args) => compare::run(args),
             Self::Report(args) => report::run(args),
+            Self::Accuracy(args) => accuracy::run(args),
             Self::Replay(args) => replay::run(*args),
             Self::PrepareDataset(args) => replay::prepare::run(args),
             Self::Warmup(args) => warmup::run(args),

@@ -5,6 +5,7 @@ use minijinja::value::{Kwargs, Serde};
 use minijinja::{Environment, Error, ErrorKind};
 use serde_json::Value;
 
+use crate::inferencex::acceptance::without_simulation;
 use crate::options::Options;
 use crate::replay::command::Command;
 
@@ -14,6 +15,9 @@ pub fn add_template_functions(environment: &mut Environment) {
         let (fixed, reserved, negate) = (keyword("fixed")?, keyword("reserved")?, keyword("negate")?);
         kwargs.assert_all_used()?;
         returned(|| flags(read(&layers)?, read(&fixed)?, read(&reserved)?, negate.is_true()))
+    });
+    environment.add_function("acceptance", |settings: minijinja::Value, simulated: bool| {
+        returned(|| if simulated { read(&settings) } else { without_simulation(read(&settings)?) })
     });
     environment.add_test("commit", crate::git::is_commit);
     environment.add_function("without_timing", |command: minijinja::Value| {

@@ -136,6 +136,35 @@ pub fn place_draft(engine: &str, options: &mut Options) {
     *place = "{draft}".into();
 }
 
+/// A server's variables, or its layers of options (tables or lists of words), with simulated acceptance taken out.
+pub fn without_simulation(settings: Value) -> anyhow::Result<Value> {
+    match settings {
+        Value::Array(words) if words.iter().any(Value::is_string) => {
+            let mut options = crate::options::Options::parse(&words.iter().map(plain).collect::<Vec<_>>());
+            options.replace(ATOM_OPTION, Vec::new());
+            if let Some(config) = options.value(VLLM_OPTION).map(|config| real_config(config.into())) {
+                options.replace(&format!("--{VLLM_OPTION}"), vec![vec![plain(&config?)]]);
+            }
+            Ok(options.into_words().into())
+        }
+        Value::Array(layers) => layers.into_iter().map(without_simulation).collect(),
+        Value::Object(mut table) => {
+            table.retain(|name, _| !is_simulation(name.trim_start_matches('-')));
+            let is_config = |name: &str| name.trim_start_matches('-').replace('_', "-") == VLLM_OPTION;
+            for (_, config) in table.iter_mut().filter(|(name, config)| is_config(name) && !config.is_null()) {
+                *config = real_config(config.take())?;
+            }
+            Ok(table.into())
+        }
+        other => Ok(other),
+    }
+}
+
+fn real_config(config: Value) -> anyhow::Result<Value> {
+    let (mut real, _) = simulation("vllm", None, &Options::from_iter([(VLLM_OPTION.into(), config.clone())]))?;
+    Ok(real.shift_remove(VLLM_OPTION).unwrap_or(config))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -158,5 +187,27 @@ mod tests {
         assert_eq!(table("sglang", "dsv4", json!({"speculative-algo": "DSPARK"})).unwrap(), "dsv4-pro-0813-dspark");
         assert!(table("atom", "kimik3", json!({"method": "dspark"})).unwrap().starts_with("kimik3_dspark_prob"));
         assert!(table("vllm", "kimik3", json!({VLLM_OPTION: {"method": "dspark"}})).is_err());
+    }
+
+    #[test]
+    fn simulation_can_be_taken_out_of_any_engines_settings() {
+        let synthetic = r#"{"method":"mtp","rejection_sample_method":"synthetic","synthetic_acceptance_length":2.5}"#;
+        let layers = json!([
+            { "speculative_config": synthetic },
+            { "spec-decode-acceptance-length": 2.5, "method": "mtp" },
+            { "SGLANG_SIMULATE_ACC_LEN": "2.5", "SGLANG_OTHER": "1" },
+            null,
+        ]);
+        let real = json!([
+            { "speculative_config": { "method": "mtp", "rejection_sample_method": "block" } },
+            { "method": "mtp" },
+            { "SGLANG_OTHER": "1" },
+            null,
+        ]);
+        assert_eq!(without_simulation(layers).unwrap(), real);
+        let words = json!([["--speculative-config", synthetic, "--spec-decode-acceptance-length", "2.5", "--eager"]]);
+        let real =
+            json!([["--speculative-config", r#"{"method":"mtp","rejection_sample_method":"block"}"#, "--eager"]]);
+        assert_eq!(without_simulation(words).unwrap(), real);
     }
 }

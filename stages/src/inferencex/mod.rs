@@ -1,6 +1,6 @@
 //! `pipe inferencex`: what a checkout of InferenceX says about a benchmark. Each command prints JSON.
 
-mod acceptance;
+pub(crate) mod acceptance;
 mod checkout;
 mod client;
 mod command;
