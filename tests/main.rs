@@ -1,9 +1,12 @@
 //! End-to-end tests of the `pipe` binary, one module a behaviour.
 
+mod accuracy_gate;
 mod attach;
 mod bounded_cache;
 mod commands;
 mod containers;
+mod compare_engines;
+mod compare_verdicts;
 mod drain_faults;
 mod engine_presets;
 mod fetch_stages;
@@ -13,6 +16,7 @@ mod incremental_equals_clean;
 mod inferencex_command;
 mod inferencex_recipes;
 mod inferencex_runs;
+mod load_generator;
 mod main_job;
 mod mistakes;
 mod no_bad_entry;
@@ -20,6 +24,7 @@ mod no_lost_measurement;
 mod no_orphan;
 mod no_stale_hit;
 mod plan;
+mod nightly_runs;
 mod power_figures;
 mod power_sampler;
 mod profile_check;
@@ -27,6 +32,8 @@ mod profile_runs;
 mod profile_series;
 mod real_vllm;
 mod replay_faults;
+mod report_page;
+mod report_tables;
 mod rollup_engines;
 mod rollup_rows;
 mod rollup_verdicts;

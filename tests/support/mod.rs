@@ -4,6 +4,7 @@
 pub mod export;
 pub mod inferencex;
 pub mod serving;
+pub mod sweep;
 
 pub mod processes;
 pub mod slurm;

@@ -1,0 +1,48 @@
+//! GSM8K by the real lm-eval, against llama.cpp.
+
+use serde_json::json;
+
+use crate::support::Project;
+
+/// Every answer is 7, which even the default model picks up from five examples. The files are as Windows saves them.
+fn write_questions(project: &Project) {
+    let line = |answer: &str| format!("{}\r\n\r\n", json!({ "question": "Which number is 7?", "answer": answer }));
+    project.write("questions/train.jsonl", &format!("\u{feff}{}", line("#### 7").repeat(5)));
+    project.write("questions/test.jsonl", &[line("#### 7"), line("#### 8")].concat());
+}
+
+#[test]
+#[ignore = "installs lm-eval"]
+fn the_pipeline_runs_with_no_options_and_names_a_bad_question() {
+    let project = Project::with_lasting_cache();
+    let run = project.pipe(&["run", "builtin:gsm8k", "--json", "--remeasure"]).ok();
+    assert_eq!(run.stage("accuracy")["data"]["figures"]["questions"], 6);
+    assert_eq!(run.stage("accuracy")["data"]["warnings"], json!(["the pass mark is 0, so any score passes"]));
+
+    write_questions(&project);
+    project.write("questions/test.jsonl", "\n{\"question\": \"What?\"}\n");
+    project.pipe(&["run", "builtin:gsm8k", "--set", "questions=questions"]).exits(1).says("test.jsonl line 2 needs");
+}
+
+#[test]
+#[ignore = "installs lm-eval"]
+fn a_low_score_fails_the_run_and_a_new_mark_asks_nothing_again() {
+    let project = Project::with_lasting_cache();
+    project.write(
+        "p.toml",
+        "extends = 'builtin:agentx'\n[params]\ngate = true\nquestions = 'questions'\neval_max_tokens = 4\n",
+    );
+    write_questions(&project);
+    let low = project.run(&["accuracy", "--remeasure"]).exits(1).says("score of 50% is under the pass mark of 90%");
+    assert_eq!(low.stage("gate_server")["status"], "ran");
+    assert_eq!(project.run(&["accuracy", "--set", "pass_mark=0.5"]).ok().stage("gsm8k")["status"], "cached");
+}
+
+#[test]
+fn no_stage_needs_the_gate() {
+    let project = Project::empty();
+    let graph = |gate| project.pipe(&["graph", "builtin:agentx", "--set", gate]).ok().stdout.replace(' ', "");
+    let (without, with) = (graph("gate=false"), graph("gate=true"));
+    assert!(with.contains("accuracy<-gsm8k") && !without.contains("gsm8k"), "{with}");
+    assert!(without.lines().all(|stage| with.lines().any(|other| other == stage)), "{with}");
+}

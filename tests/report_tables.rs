@@ -1,0 +1,71 @@
+//! `pipe report` as Markdown and CSV, of runs and of InferenceX's files.
+
+use serde_json::{Value, json};
+
+use crate::support::sweep::project;
+use crate::support::{Project, fixture};
+
+#[test]
+fn a_page_is_written_only_by_a_run_that_measured() {
+    let project = project("");
+    assert!(project.run(&[]).ok().results().join("report.html").exists());
+    let page = project.run(&[]).ok().results().join("report.html");
+    assert!(!page.exists());
+    assert_eq!(project.pipe(&["report"]).ok().stdout.trim(), page);
+    assert!(project.read(page).contains("From the cache, taken"));
+}
+
+#[test]
+fn users_text_stays_text_in_markdown_and_csv() {
+    let project = project("[[sweep]]\nconc = [1]\nlabel = ['=1+1', \"@all <b>|*x*\\n[a](b)\"]\n");
+    project.write("p.toml", &project.read("p.toml").replace("[sweep]\nconc = [1, 4]", ""));
+    project.run(&["-j", "1"]).ok();
+    project.pipe(&["report", "-o", "table.md"]).ok();
+    let markdown = project.read("table.md");
+    let rows: Vec<_> = markdown.lines().skip(4).collect();
+    assert_eq!(rows.len(), 2, "{markdown}");
+    assert!(
+        rows[1].contains(r"| @&#8203;all &lt;b&gt;\|\*x\* \[a\](b) | valid | 100 | 100 | 1 | 9 | 50 | 700 |"),
+        "{markdown}"
+    );
+
+    let csv = project.pipe(&["report", "--format", "csv"]).ok().stdout;
+    assert!(csv.contains("'=1+1,valid,1,100.") && csv.contains("\"'@all <b>|*x*\n[a](b)\",valid"), "{csv}");
+}
+
+#[test]
+fn inferencex_files_are_reported_with_their_own_figures() {
+    let project = Project::empty();
+    let text = std::fs::read_to_string(fixture("agentx-clean/expected.json")).unwrap();
+    let mut row: Value = serde_json::from_str(&text).unwrap();
+    let throughput = row["request_metrics"]["throughput"]["per_gpu"]["total_tput_tps"].clone();
+    project.write("a.json", &format!("\u{feff}{}", text.replace('\n', "\r\n")));
+    row["conc"] = json!(16);
+    row["request_accounting"] =
+        json!({ "records_profiled": 80, "records_dropped_total": 25, "records_warmup_dropped": 5 });
+    project.write("b.json", &row.to_string());
+
+    let csv = project.pipe(&["report", "b.json", "a.json", "a.json", "--format", "csv"]).ok().stdout;
+    let lines: Vec<_> = csv.lines().collect();
+    assert!(lines[0].starts_with("conc,verdict,samples,tput_per_gpu,"), "{csv}");
+    assert!(lines[1].starts_with(&format!("2,valid,1,{throughput},")), "{csv}");
+    assert!(lines[2].starts_with("16,invalid,") && lines[2].contains("20% of the measured requests failed"), "{csv}");
+
+    project.write(
+        "rows.json",
+        r#"[{"conc": 4, "tput_per_gpu": 900.5, "median_ttft": 0.25}, {"conc": 8, "tput_per_gpu": 1e3}]"#,
+    );
+    assert!(project.pipe(&["report", "rows.json", "--format", "csv"]).ok().stdout.contains("\n4,valid,1,900.5,0.25,"));
+}
+
+#[test]
+fn bad_input_is_named_and_overwrites_nothing() {
+    let project = Project::empty();
+    project.write("other.json", r#"{"name": "x"}"#);
+    project.write("old.html", "kept");
+    project.pipe(&["report", "other.json", "-o", "old.html"]).exits(2).says("other.json is not one of InferenceX's");
+    project.pipe(&["report", "-o", "other.json"]).exits(2).says("name the output .html");
+    project.pipe(&["report", "gone.json"]).exits(2).says("cannot read gone.json");
+    project.pipe(&["report"]).exits(2).says("there are no runs in results");
+    assert_eq!(project.read("old.html"), "kept");
+}
