@@ -1,10 +1,9 @@
 //! `pipe schedule` with the real clock and real runs. Its unit tests cover the calendar.
 
-use std::process::{Child, Stdio};
-
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
+use crate::support::processes::Background;
 use crate::support::sweep::{project, set};
 use crate::support::{Ended, Project, eventually};
 
@@ -30,24 +29,8 @@ fn statuses(record: &Value, stage: &str) -> Vec<Value> {
     stages.filter(|found| found["name"] == stage).map(|found| found["status"].clone()).collect()
 }
 
-/// Killed when the test ends, however it does.
-struct Scheduler(Child);
-
-impl Scheduler {
-    fn start(project: &Project) -> Self {
-        Self(project.command(&["schedule", "p.toml"]).stderr(Stdio::null()).spawn().unwrap())
-    }
-
-    fn end(mut self, signal: Signal) -> Option<i32> {
-        kill_process(Pid::from_child(&self.0), signal).unwrap();
-        self.0.wait().unwrap().code()
-    }
-}
-
-impl Drop for Scheduler {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-    }
+fn start(project: &Project) -> Background {
+    Background::start(project.command(&["schedule", "p.toml"]))
 }
 
 fn lines(project: &Project, name: &str) -> Vec<String> {
@@ -59,12 +42,13 @@ fn the_real_scheduler_fires_twice_and_measures_anew() {
     let pipeline = "[schedule]\ncron = '*/2 * * * * *'\n[stages.setup]\nrun = 'echo >> $SCRATCH/setups'
         [stages.measure]\nkind = 'measure'\nneeds = ['setup']\nrun = 'echo >> $SCRATCH/measurements'\n";
     let project = Project::new(pipeline);
-    let scheduler = Scheduler::start(&project);
+    let scheduler = start(&project);
     eventually("two runs", || lines(&project, "measurements").len() >= 2);
     project.write("next.toml", &pipeline.replace("measurements", "edited"));
     std::fs::rename(project.dir.join("next.toml"), project.dir.join("p.toml")).unwrap();
     eventually("a run of the edited file", || !lines(&project, "edited").is_empty());
-    assert_eq!(scheduler.end(Signal::TERM), Some(143));
+    scheduler.signal(Signal::TERM);
+    scheduler.wait().exits(143).says("p: next run at");
     assert_eq!(lines(&project, "setups").len(), 1);
 }
 
@@ -74,10 +58,10 @@ fn a_run_ends_with_its_scheduler_and_never_overlaps_another() {
         let project = Project::new(
             "[schedule]\ncron = '* * * * * *'\n[stages.a]\nrun = 'echo $$ >> $SCRATCH/pids; exec sleep 600'",
         );
-        let scheduler = Scheduler::start(&project);
+        let scheduler = start(&project);
         eventually("a run", || !lines(&project, "pids").is_empty());
         once(&project).exits(2).says("runs never overlap");
-        scheduler.end(signal);
+        scheduler.signal(signal);
         let stage = format!("/proc/{}", lines(&project, "pids")[0]);
         eventually("the run's end", || !std::fs::exists(&stage).unwrap() && latest(&project)["status"] == "cancelled");
     }
