@@ -7,6 +7,7 @@ mod commands;
 mod compare_engines;
 mod compare_verdicts;
 mod containers;
+mod docs;
 mod drain_faults;
 mod engine_presets;
 mod fetch_stages;

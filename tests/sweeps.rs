@@ -151,3 +151,13 @@ fn a_stage_like_another_follows_its_overrides() {
     );
     assert_eq!(values(&project, &[]), ["edited own"]);
 }
+
+#[test]
+fn one_key_of_a_table_is_set_or_swept() {
+    let project = Project::new(
+        "[params]\nargs = { a = 1 }\n[sweep]\nargs.max-seqs = [2, 4]\n[stages.s]\nrun = 'echo {{ params.args }} > x'",
+    );
+    assert_eq!(values(&project, &["--set", "args.a=x"]), [r#"{"a":"x","max-seqs":2}"#, r#"{"a":"x","max-seqs":4}"#]);
+    assert_eq!(values(&project, &["--set", "args.max-seqs=8"]), [r#"{"a":1,"max-seqs":8}"#]);
+    assert_eq!(project.run(&["--sweep", "args.max-seqs=16"]).ok().stage("s")["params"], json!({ "args.max-seqs": 16 }));
+}

@@ -9,6 +9,7 @@ use super::order::{Edge, order};
 use super::trial::Shape;
 use super::{Place, Trial, Unit, UnitId, label};
 use crate::pipeline::Problems;
+use crate::pipeline::params::whole_of;
 use crate::pipeline::stage::{Kind, Stage};
 use crate::pipeline::sweep::{MAX_INSTANCES, Sweep};
 
@@ -139,7 +140,7 @@ impl Expander<'_> {
         let id = self.units.len();
         let before = || upstream.iter().map(|(_, place)| &self.units[place.unit]);
         let depends_on = |axis: &&str| {
-            self.varying_in(&trial).any(|name| name == *axis) || before().any(|unit| unit.axes.contains(axis))
+            self.varying_in(&trial).any(|name| name == whole_of(axis)) || before().any(|unit| unit.axes.contains(axis))
         };
         let own_sample = self.own_sample(&trial, slot);
         let mut measurements = before().filter_map(|unit| unit.measurement);

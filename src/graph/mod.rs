@@ -16,6 +16,7 @@ use serde_json::{Map, Value as Json};
 
 pub use self::choose::PARALLEL_FROM;
 pub use self::trial::Trial;
+use crate::pipeline::params::{PRESET, whole_of};
 use crate::pipeline::source::Sources;
 use crate::pipeline::stage::{Kind, Stage};
 use crate::pipeline::sweep::{Choices, Point, Sweep};
@@ -102,8 +103,8 @@ impl Graph {
         let chosen = choose::choose(&mut pipeline, &sweep, &mut library, problems);
         let shapes: Vec<_> =
             chosen.shapes.iter().map(|stages| trial::Shape::new(stages, &chosen, &pipeline.path, problems)).collect();
-        let mut varying = sweep.axes.clone();
-        if varying.contains(&crate::pipeline::params::PRESET) {
+        let mut varying: Vec<_> = sweep.axes.iter().map(|axis| whole_of(axis)).collect();
+        if varying.contains(&PRESET) {
             varying.extend(pipeline.params.presets.values().flat_map(|preset| preset.keys()));
         }
         let units = expand::expand(&chosen, &shapes, &sweep, &varying, problems)?;

@@ -30,6 +30,11 @@ impl Param {
     }
 }
 
+/// The param that `name` is, or is a key of.
+pub fn whole_of(name: &str) -> &str {
+    name.split_once('.').map_or(name, |(table, _)| table)
+}
+
 pub type Values = BTreeMap<&'static str, Arc<Param>>;
 
 pub struct Params {
@@ -52,7 +57,12 @@ impl Params {
     pub fn declare(&mut self, table: Table, problems: &mut Problems) -> Vec<(&'static str, At)> {
         let mut new = Vec::new();
         for pair in table.0 {
-            if !self.defaults.contains_key(pair.name) {
+            if pair.name.contains('.') {
+                problems.push(
+                    Problem::at(pair.at, "a param's name cannot hold a dot")
+                        .help("to set one key of a table, leave out the quotes"),
+                );
+            } else if !self.defaults.contains_key(pair.name) {
                 self.defaults.insert(pair.name, Arc::new(Param::of(&pair.node)));
                 new.push((pair.name, pair.at));
             } else if let Some(param) = problems.take(self.typed(pair.name, Param::of(&pair.node))) {
@@ -83,8 +93,18 @@ impl Params {
         known.ok_or_else(|| Problem::unknown(at, "param", name, self.defaults.keys().copied()))
     }
 
-    pub fn type_of(&self, declared: &str) -> Type {
-        Type::of(&self.defaults[declared].value)
+    /// What can be set or swept: a param, or one key of a table as `table.key`.
+    pub fn target(&self, name: &str, at: Option<At>) -> Result<&'static str, Problem> {
+        let whole = self.declared(whole_of(name), at)?;
+        match self.type_of(whole) {
+            _ if whole == name => Ok(whole),
+            Type::Table => Ok(name.to_owned().leak()),
+            other => Err(Problem::new(at, format!("param `{whole}` is {other}, so it has no keys"))),
+        }
+    }
+
+    pub fn type_of(&self, target: &str) -> Type {
+        self.defaults.get(target).map_or(Type::Any, |param| Type::of(&param.value))
     }
 
     pub fn typed(&self, declared: &str, mut param: Param) -> Result<Arc<Param>, Problem> {

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
-use super::node::Node;
-use super::params::{PRESET, Param, Params, Values};
+use super::node::{Node, Value};
+use super::params::{PRESET, Param, Params, Values, whole_of};
 use super::problem::{Problem, Problems};
 use super::source::At;
 use super::types::Type;
@@ -74,9 +74,19 @@ pub fn read_products(sweep: Node, params: &Params, problems: &mut Problems) -> V
     for table in sweep.into_items() {
         let mut product = Product::new();
         for pair in problems.take(table.into_table()).unwrap_or_default().0 {
-            let Some(name) = problems.take(params.declared(pair.name, Some(pair.at))) else { continue };
-            let values = pair.node.into_items().iter().map(Param::of).collect();
-            product.extend(problems.take(axis(params, name, values, Some(pair.at))));
+            // `table.key = [1, 2]` is TOML for a table that holds the list.
+            let lists = match pair.node.value {
+                Value::Table(keys) => {
+                    keys.0.into_iter().map(|key| (format!("{}.{}", pair.name, key.name), key.node)).collect()
+                }
+                _ => vec![(pair.name.to_owned(), pair.node)],
+            };
+            for (name, list) in lists {
+                let values = list.into_items().iter().map(Param::of).collect();
+                product.extend(problems.take(
+                    params.target(&name, Some(pair.at)).and_then(|name| axis(params, name, values, Some(pair.at))),
+                ));
+            }
         }
         products.push(product);
     }
@@ -98,7 +108,7 @@ fn split<'a>(option: &str, text: &'a str) -> Result<(&'a str, &'a str), Problem>
 
 fn swept_axis(params: &Params, text: &str) -> Result<Axis, Problem> {
     let (name, list) = split("--sweep", text)?;
-    let name = params.declared(name, None)?;
+    let name = params.target(name, None)?;
     let values = match Type::List.parse(list) {
         Json::Array(values) => values,
         _ => list
@@ -110,21 +120,12 @@ fn swept_axis(params: &Params, text: &str) -> Result<Axis, Problem> {
     axis(params, name, values.into_iter().map(|value| Param { value, at: None }).collect(), None)
 }
 
-enum Setting {
-    Whole(&'static str, Arc<Param>),
-    Key { table: &'static str, key: String, value: Json },
-}
+type Setting = (&'static str, Arc<Param>);
 
 fn setting(params: &Params, text: &str) -> Result<Setting, Problem> {
     let (name, value) = split("--set", text)?;
-    if let Some((table, key)) = name.split_once('.')
-        && let Ok(table) = params.declared(table, None)
-        && params.type_of(table) == Type::Table
-    {
-        return Ok(Setting::Key { table, key: key.into(), value: Type::Any.parse(value) });
-    }
-    let name = params.declared(name, None)?;
-    Ok(Setting::Whole(name, params.typed(name, Param { value: params.type_of(name).parse(value), at: None })?))
+    let name = params.target(name, None)?;
+    Ok((name, params.typed(name, Param { value: params.type_of(name).parse(value), at: None })?))
 }
 
 impl Sweep {
@@ -142,9 +143,7 @@ impl Sweep {
         }
         let texts = choices.preset.iter().map(|name| format!("{PRESET}={name}")).chain(choices.set.iter().cloned());
         let settings: Vec<_> = texts.filter_map(|text| problems.take(setting(params, &text))).collect();
-        let is_set = |axis: &Axis| {
-            settings.iter().any(|setting| matches!(setting, Setting::Whole(name, _) if *name == axis.name))
-        };
+        let is_set = |axis: &Axis| settings.iter().any(|(name, _)| [axis.name, whole_of(axis.name)].contains(name));
         products.iter_mut().for_each(|product| product.retain(|axis| !is_set(axis)));
 
         let at = products.iter().flatten().max_by_key(|axis| axis.values.len()).and_then(|axis| axis.values[0].at);
@@ -186,23 +185,23 @@ fn point(
     settings: &[Setting],
     bases: &mut BTreeMap<String, Arc<Values>>,
 ) -> Result<Point, Problem> {
-    own.extend(settings.iter().filter_map(|setting| match setting {
-        Setting::Whole(name, param) => Some((*name, param.clone())),
-        Setting::Key { .. } => None,
-    }));
+    own.extend(settings.iter().cloned());
     let chosen = own.iter().rev().find(|(name, _)| *name == PRESET).map(|(_, param)| param);
     let preset = chosen.or(params.overrides.get(PRESET)).unwrap_or(&params.defaults[PRESET]);
     let base = match bases.entry(preset.value.to_string()) {
         std::collections::btree_map::Entry::Occupied(known) => known.get().clone(),
         std::collections::btree_map::Entry::Vacant(new) => new.insert(Arc::new(params.under(preset)?)).clone(),
     };
-    let mut point = Point { base, own };
-    for setting in settings {
-        if let Setting::Key { table, key, value } = setting {
+    let mut point = Point { base, own: Vec::new() };
+    // Whole tables first, so that their keys are laid over them.
+    own.sort_by_key(|(name, _)| whole_of(name) != *name);
+    for (name, param) in own {
+        if let Some((table, key)) = name.split_once('.') {
             let mut whole = point.value(table).clone();
-            whole[key] = value.clone();
-            point.own.push((table, Arc::new(Param { value: whole, at: None })));
+            whole[key] = param.value.clone();
+            point.own.push((table, Arc::new(Param { value: whole, at: param.at })));
         }
+        point.own.push((name, param));
     }
     Ok(point)
 }
