@@ -89,5 +89,7 @@ def run(pipe: Path, work: Path) -> Iterator[tuple[str, str, str]]:
     for measure, count, noun in [*sizes, (of_entries, 100_000, "cache entries")]:
         small, large = (measure(pipe, work / f"{noun} {size}", size) for size in (count // 10, count))
         for command in large:
-            shown = [f"{one.seconds * 1000:,.0f} ms, {one.peak_mib:.0f} MiB" for one in (large[command], small[command])]
+            shown = [
+                f"{one.seconds * 1000:,.0f} ms, {one.peak_mib:.0f} MiB" for one in (large[command], small[command])
+            ]
             yield f"{count:,} {noun}: `{command}`", shown[0], f"a tenth of the size: {shown[1]}"

@@ -196,7 +196,7 @@ impl Builder<'_> {
             }
             let accompanies = (1..outputs).contains(&next);
             outside.extend(
-                links[member].direct.iter().filter(|(index, _)| !serves(*index) && !(accompanies && *index == lead)),
+                links[member].direct.iter().filter(|(index, _)| !(serves(*index) || (accompanies && *index == lead))),
             );
             gathers.extend(&links[member].gathers);
             next += 1;

@@ -57,6 +57,12 @@ pub struct Ready {
     pub timeout: Duration,
 }
 
+impl Ready {
+    pub fn has_condition(&self) -> bool {
+        self.http.is_some() || self.tcp || self.log.is_some() || self.run.is_some()
+    }
+}
+
 impl Default for Ready {
     fn default() -> Self {
         Self { http: None, tcp: false, log: None, run: None, timeout: Duration::from_secs(600) }

@@ -199,13 +199,7 @@ fn add_fields(list: &mut Ingredients, prefix: &str, stage: &Stage, spec: &Spec) 
     field("gpus", (spec.gpus > 0).then(|| spec.gpus.to_string()));
     field("port", spec.port.map(|port| port.to_string()));
     field("url", spec.url.as_ref().map(|url| environment::redacted("", url, &[]).into_owned()));
-    field(
-        "ready",
-        spec.ready
-            .as_ref()
-            .map(|ready| json!(ready).to_string())
-            .filter(|text| *text != json!(crate::render::Ready::default()).to_string()),
-    );
+    field("ready", spec.ready.as_ref().filter(|ready| ready.has_condition()).map(|ready| json!(ready).to_string()));
     field("between", spec.between.as_ref().map(|command| json!(command).to_string()));
     field("container", spec.container.as_ref().map(|container| json!([container.mounts, container.args]).to_string()));
     for (name, value) in &spec.env {

@@ -45,7 +45,7 @@ impl<'a> Readiness<'a> {
     /// Without a condition, a service that `listens` is ready when its port accepts a connection.
     pub fn new(spec: &'a Spec, live: &'a Live, listens: bool) -> Self {
         let mut ready = spec.ready.as_deref().cloned().unwrap_or_default();
-        ready.tcp |= listens && ready.http.is_none() && ready.log.is_none() && ready.run.is_none();
+        ready.tcp |= listens && !ready.has_condition();
         let pattern = |text: &str| RegexBuilder::new(text).multi_line(true).build().expect("checked with the spec");
         Self {
             log: ready.log.as_deref().map(|text| (pattern(text), Vec::new(), None)),

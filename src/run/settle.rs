@@ -91,19 +91,19 @@ impl Engine {
                     return outcome::without_attempt(context, unit, Status::Cancelled, skipped);
                 }
                 match try_once(context, keyed.clone(), reuse, reason.clone(), earlier.clone()).await {
-                    Ok(Concluded::Settled(settled)) => {
+                    Concluded::Settled(settled) => {
                         if let Dep::Made(made) = &settled.dep {
                             self.took_ms.borrow_mut().insert(unit.lead().name, made.hit.took_ms);
                         }
                         return settled;
                     }
-                    Ok(Concluded::Retry(failed)) => earlier.push(failed),
-                    Err(Attempted::Damaged { dep, reason }) => {
+                    Concluded::Retry(failed) => earlier.push(failed),
+                    Concluded::Damaged { dep, reason } => {
                         drop(slot);
                         self.rebuild(dep, reason).await;
                         break;
                     }
-                    Err(_) => break,
+                    Concluded::LookAgain => break,
                 }
             }
         }
@@ -256,16 +256,17 @@ impl Engine {
 enum Concluded {
     Settled(Settled),
     Retry(EarlierTry),
+    LookAgain,
+    Damaged { dep: UnitId, reason: String },
 }
 
-/// Fails with what must be seen to before it can run.
 async fn try_once(
     context: &'static Context,
     mut keyed: Arc<Keyed>,
     reuse: Reuse,
     reason: String,
     earlier: Vec<EarlierTry>,
-) -> Result<Concluded, Attempted> {
+) -> Concluded {
     let line =
         move |keyed: &Keyed, reason: &str| context.progress.line(&keyed.unit.id(), reason, context.results.as_ref());
     let mut by_job = None;
@@ -275,8 +276,9 @@ async fn try_once(
     }
     on_thread(move || {
         match by_job.unwrap_or_else(|| attempt::attempt(context, &keyed, reuse, &line(&keyed, &reason))) {
-            Attempted::Ran(ran) => Ok(conclude(context, &keyed, ran, reason, earlier)),
-            other => Err(other),
+            Attempted::Ran(ran) => conclude(context, &keyed, ran, reason, earlier),
+            Attempted::LookAgain => Concluded::LookAgain,
+            Attempted::Damaged { dep, reason } => Concluded::Damaged { dep, reason },
         }
     })
     .await
