@@ -1,47 +1,13 @@
-//! Stages in Docker, from an image made of this host's own tools.
-
-use std::sync::LazyLock;
+//! Stages in Docker.
 
 use rustix::process::Signal;
 
+use crate::support::docker::Image;
 use crate::support::{Ended, Project, eventually};
-
-fn docker(args: &[&str]) -> String {
-    duct::cmd("docker", args).read().unwrap()
-}
-
-/// Is removed with its test.
-struct Image(String);
-
-impl Image {
-    fn build(project: &Project, version: &str) -> Self {
-        static FILES: LazyLock<String> = LazyLock::new(|| {
-            let list = "t=$(type -P bash cat id sleep touch); echo $t $(ldd $t | grep -o '/[^ :]*' | sort -u)";
-            duct::cmd!("bash", "-c", list).read().unwrap()
-        });
-        let name = format!("pipe-test:{}", project.scratch.file_name().unwrap());
-        let script = format!(
-            "tar -chf - $(printf '%s\\n' {} | sort -u) 2>/dev/null | docker import -c 'ENV VERSION={version}' -c 'ENV PATH=/usr/bin:/bin' - {name}",
-            *FILES
-        );
-        duct::cmd!("bash", "-c", script).stdout_null().run().unwrap();
-        Self(docker(&["image", "inspect", "-f", "{{.Id}}", &name]))
-    }
-
-    fn containers(&self) -> String {
-        docker(&["ps", "-aq", "--filter", &format!("ancestor={}", self.0)])
-    }
-}
-
-impl Drop for Image {
-    fn drop(&mut self) {
-        let _ = duct::cmd!("docker", "rmi", "--force", &self.0).stdout_null().stderr_null().run();
-    }
-}
 
 fn project(stages: &str) -> Project {
     let project = Project::empty();
-    project.write("p.toml", &stages.replace("IMAGE", &format!("pipe-test:{}", project.scratch.file_name().unwrap())));
+    project.write("p.toml", &stages.replace("IMAGE", &Image::name(&project)));
     project
 }
 

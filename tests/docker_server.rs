@@ -1,13 +1,12 @@
-//! `run_mode = "docker"`: real servers in a real container.
+//! `run_mode = "docker"`: servers in a real container.
 
 use crate::support::Project;
 use crate::support::docker::Image;
-use crate::support::serving::receipt;
+use crate::support::serving::{SHA256_OF_ABC, receipt, stand_in_engines};
 
 #[test]
 #[ignore = "needs Docker"]
 fn the_main_job_measures_a_server_in_a_container() {
-    const SHA256_OF_ABC: &str = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
     let project = Project::with_lasting_cache();
     let image = Image::build(&project, "1");
     project.write("patch", "abc");
@@ -23,7 +22,7 @@ fn the_main_job_measures_a_server_in_a_container() {
             mounts = ["$SCRATCH/work/patch:/only/inside:ro"]
             overlays = {{ "/only/inside" = "{SHA256_OF_ABC}" }}
             "#,
-            image.name
+            Image::name(&project)
         ),
     );
     let run = project.run(&[]).ok();
@@ -34,4 +33,35 @@ fn the_main_job_measures_a_server_in_a_container() {
     assert!(server["process"]["argv"][0].as_str().unwrap().ends_with("llama-server"), "{server}");
     assert_eq!(image.containers(), "");
     assert!(project.run(&[]).ok().ran().is_empty());
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn an_engine_is_probed_inside_its_container_and_an_edit_to_its_mounted_source_is_a_miss() {
+    let project = Project::with_lasting_cache();
+    let _image = Image::build(&project, "1");
+    stand_in_engines(&project);
+    project.write(
+        "p.toml",
+        r#"
+        extends = "builtin:parts/server"
+        [params]
+        engine = "sglang"
+        model_path = "model"
+        run_mode = "docker"
+        mounts = ["$SCRATCH/work/engines:/opt/engines:ro"]
+        server_env = { PYTHONPATH = "/opt/engines" }
+        [stages]
+        python = { uses = "conda-env", with.specs = ["python 3.12.*"] }
+        server.with.program = "{{ stages.python.out }}/env/bin/python"
+        warmup.when = false
+        measure = { kind = "measure", needs = ["server"], run = "true" }
+        "#,
+    );
+    let image = format!("image={}", Image::name(&project));
+    let measured = || project.run(&["--set", &image]).ok().stage("measure")["status"] == "ran";
+    assert!(measured());
+    assert!(!measured());
+    project.write("engines/sglang/__init__.py", "PATCHED = True");
+    assert!(measured());
 }

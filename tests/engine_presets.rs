@@ -2,18 +2,8 @@
 
 use serde_json::Value;
 
-use crate::support::serving::receipt;
+use crate::support::serving::{SHA256_OF_ABC, receipt, stand_in_engines};
 use crate::support::{Ended, Project};
-
-const STAND_IN: &str = r#"
-import http.server, sys
-class Healthy(http.server.BaseHTTPRequestHandler):
-    def do_GET(self):
-        self.send_response(200)
-        self.end_headers()
-port = next(sys.argv[i + 1] for i, word in enumerate(sys.argv) if word.endswith("port") and word[-5] == "-")
-http.server.HTTPServer(("127.0.0.1", int(port)), Healthy).serve_forever()
-"#;
 
 fn project() -> Project {
     let project = Project::with_lasting_cache();
@@ -26,11 +16,7 @@ fn project() -> Project {
         stages.measure = { kind = "measure", needs = ["server"], run = "true" }
         "#,
     );
-    project.write("model/config.json", "{}");
-    for module in ["vllm/entrypoints/openai/api_server", "sglang/launch_server", "atom/entrypoints/openai_server"] {
-        project.write(&format!("engines/{module}.py"), STAND_IN);
-        project.write(&format!("engines/{}/__init__.py", module.split('/').next().unwrap()), "");
-    }
+    stand_in_engines(&project);
     project
 }
 
@@ -70,6 +56,12 @@ fn each_engine_gets_its_own_spelling_of_the_params() {
 }
 
 #[test]
+fn data_parallel_replicas_are_leased_their_gpus() {
+    let run = run(&project(), "vllm", &["tp=2", "server_args.data-parallel-size=2", "ep=4"]).ok();
+    assert_eq!(run.stage("measure")["gpus"], 4);
+}
+
+#[test]
 fn server_args_append_replace_and_remove() {
     let edits = r#"server_args={ host = "localhost", enable-metrics = false, json = { a = "$(x) y" } }"#;
     let line = line(&receipt(&run(&project(), "sglang", &[edits]).ok(), "services/server"));
@@ -90,6 +82,7 @@ fn settings_that_would_mislabel_a_result_are_refused_before_anything_runs() {
         ("vllm", "run_mode=docker", "needs an image"),
         ("vllm", "image=vllm", "only with run_mode docker"),
         ("vllm", "run_mode=podman", "local or docker"),
+        ("", "context=0", "needs a context"),
         ("", "tp=2", "llama.cpp has no tp"),
     ] {
         run(&project, preset, &[set]).exits(2).says(message);
@@ -133,7 +126,6 @@ fn a_missing_engine_is_named() {
 
 #[test]
 fn overlays_are_verified_even_when_the_measurement_is_cached() {
-    const SHA256_OF_ABC: &str = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
     let project = project();
     project.write("patch.py", "abc");
     let overlays =

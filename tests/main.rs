@@ -8,6 +8,7 @@ mod compare_engines;
 mod compare_verdicts;
 mod containers;
 mod docs;
+mod docker_server;
 mod drain_faults;
 mod engine_presets;
 mod fetch_stages;

@@ -46,7 +46,7 @@ fn it_measures_a_real_server_once_and_then_only_what_changed() {
     assert_eq!(again.stage("rollup")["data"], rollup);
 
     let busier = ended(agentx(&project, &["--set", &fresh, "--set", "conc=3"])).ok();
-    assert_eq!(busier.ran(), ["measure", "rollup", "server", "warmup"]);
+    assert_eq!(busier.ran(), ["measure", "power", "rollup", "server", "warmup"]);
     assert_eq!(busier.stage("rollup")["data"]["workload"]["conc"], json!(3));
 }
 

@@ -11,7 +11,12 @@ fn a_changed_server_argument_reaches_the_process_and_reruns_only_its_trial() {
         "p.toml",
         r#"
         extends = ["builtin:agentx", "$FIXTURES/vllm-cpu/server.toml"]
-        params = { mode = "smoke", duration = 6, expect_metrics = ["vllm:prompt_tokens_total.* [1-9]"] }
+        [params]
+        mode = "smoke"
+        duration = 6
+        expect_metrics = ["vllm:prompt_tokens_total.* [1-9]"]
+        # Beside other tests, one request can outlast the usual 30 s.
+        client_args = { benchmark-grace-period = 600 }
         "#,
     );
     let fresh = fresh(&project);
@@ -25,7 +30,7 @@ fn a_changed_server_argument_reaches_the_process_and_reruns_only_its_trial() {
     assert!(project.run(&["--set", &fresh]).ok().ran().is_empty());
 
     let uncached = project.run(&["--set", &fresh, "--set", "server_args.enable-prefix-caching=false"]).ok();
-    assert_eq!(uncached.ran(), ["measure", "rollup", "server", "warmup"]);
+    assert_eq!(uncached.ran(), ["measure", "power", "rollup", "server", "warmup"]);
     let argv = &receipt(&uncached, "services/server")["process"]["argv"];
     assert!(argv.as_array().unwrap().contains(&"--no-enable-prefix-caching".into()), "{argv}");
     let hits = &uncached.stage("rollup")["data"]["figures"]["cache_hit_rate"];

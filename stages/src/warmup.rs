@@ -52,12 +52,12 @@ fn answers(url: &str, model: &str) -> anyhow::Result<()> {
     let served: Vec<_> = listed["data"].as_array().into_iter().flatten().filter_map(|one| one["id"].as_str()).collect();
     ensure!(served.contains(&model), "the server serves {served:?}, not {model}");
 
-    let request = json!({"model": model, "messages": [{"role": "user", "content": "Count to ten."}], "max_tokens": 2});
+    let request = json!({"model": model, "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1});
     let reply = body(agent.post(format!("{url}/v1/chat/completions")).send_json(request))
         .with_context(|| format!("POST {url}/v1/chat/completions"))?;
     let tokens = reply["usage"]["completion_tokens"].as_u64().unwrap_or(0);
     ensure!(tokens > 0, "the server's reply counts no generated token: {reply}");
-    eprintln!("{model} answered with {tokens} tokens");
+    eprintln!("{model} answered");
     Ok(())
 }
 

@@ -1,6 +1,7 @@
 //! A throwaway project with its own cache, and the `pipe` binary to run in it.
 #![allow(dead_code)]
 
+pub mod docker;
 pub mod export;
 pub mod inferencex;
 pub mod serving;

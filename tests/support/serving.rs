@@ -7,6 +7,8 @@ use serde_json::Value;
 
 use super::{Ended, Project};
 
+pub const SHA256_OF_ABC: &str = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
+
 /// A `--set` that makes the trial new to a lasting cache, and leaves its set-up cached.
 pub fn fresh(project: &Project) -> String {
     format!("server_env.TEST_RUN={}", project.scratch.file_name().unwrap())
@@ -37,4 +39,22 @@ pub fn canned(replies: &'static [(&str, u16, &str)]) -> String {
         }
     });
     url
+}
+
+/// Writes `engines/`, with a module that is merely healthy in the place of each engine that needs a GPU, and `model/`.
+pub fn stand_in_engines(project: &Project) {
+    const HEALTHY: &str = r#"
+import http.server, sys
+class Healthy(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.end_headers()
+port = next(sys.argv[i + 1] for i, word in enumerate(sys.argv) if word in ["--port", "--server-port"])
+http.server.HTTPServer(("127.0.0.1", int(port)), Healthy).serve_forever()
+"#;
+    project.write("model/config.json", "{}");
+    for module in ["vllm/entrypoints/openai/api_server", "sglang/launch_server", "atom/entrypoints/openai_server"] {
+        project.write(&format!("engines/{module}.py"), HEALTHY);
+        project.write(&format!("engines/{}/__init__.py", module.split('/').next().unwrap()), "");
+    }
 }

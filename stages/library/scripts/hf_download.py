@@ -10,7 +10,8 @@ from huggingface_hub import snapshot_download
 
 def publish(snapshot: Path, repo: str, revision: str, mount: Path) -> None:
     Path("snapshot").symlink_to(snapshot)
-    Path("data.json").write_text(json.dumps({"format": 1, "repo": repo, "revision": revision, "mount": str(mount)}))
+    data = {"format": 1, "repo": repo, "revision": revision, "mount": f"{mount}:{mount}:ro"}
+    Path("data.json").write_text(json.dumps(data))
 
 
 def main(kind: str, repo: str, commit: str, include: str, exclude: str, local: str = "") -> None:
