@@ -1,6 +1,6 @@
 //! The folders and files that `pipe` finds through its environment.
 
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 
 use anyhow::Context;
 use camino::{Utf8Path, Utf8PathBuf};
@@ -34,6 +34,17 @@ fn user_folder(variable_name: &str, in_home: &str) -> Option<Utf8PathBuf> {
 pub fn store() -> anyhow::Result<Store> {
     let root = variable("PIPE_CACHE_DIR").map(Utf8PathBuf::from).or_else(|| user_folder("XDG_CACHE_HOME", ".cache"));
     Ok(Store::at(camino::absolute_utf8(root.context("there is no place for the cache: set HOME or PIPE_CACHE_DIR")?)?))
+}
+
+static OWN_FOLDERS: OnceLock<Vec<Utf8PathBuf>> = OnceLock::new();
+
+/// The folders that this run writes, which are no part of an input that holds them.
+pub fn own_folders() -> &'static [Utf8PathBuf] {
+    OWN_FOLDERS.get().map_or(&[], Vec::as_slice)
+}
+
+pub fn set_own_folders(folders: Vec<Utf8PathBuf>) {
+    let _ = OWN_FOLDERS.set(folders);
 }
 
 pub fn cache_advice() -> String {

@@ -13,6 +13,7 @@ n = [1, 2]
 [stages.measure]
 kind = "measure"
 gpus = 2
+pass_env = ["CUDA_*", "PIPE_*"]
 timeout = "60s"
 run = """
 echo start $CUDA_VISIBLE_DEVICES {{ gpus | join('+') }} >> $SCRATCH/order; : {{ params.n }}
@@ -173,4 +174,11 @@ fn amd_gpus_are_detected_and_leased() {
         ("1 0\n", &serde_json::json!(["MI355X", "MI355X"]))
     );
     run("n=2").exits(1).says("in use by sglang (pid 77)");
+}
+
+#[test]
+fn the_callers_visible_devices_are_leased_from_and_never_passed_over_the_lease() {
+    let project = Project::new(POINTS);
+    Ended::from(project.command(&["run", "p.toml"]).env("CUDA_VISIBLE_DEVICES", "3,4,5").output().unwrap()).ok();
+    assert_eq!(project.lines("order")[0], "start 3,4 3+4");
 }

@@ -29,6 +29,7 @@ fn a_failed_attempt_is_no_hit_and_blocks_only_what_needs_it() {
         [["flaky"], ["after"], ["apart"]]
     );
     assert_eq!(project.read(failed.results().join("records/flaky/log")), "the cause\n");
+    assert_eq!(project.read(failed.results().join("records/flaky/out/x")), "partial\n");
     project.touch("fixed");
     assert_eq!(project.run(&[]).ok().ran(), ["after", "flaky"]);
 }
@@ -110,4 +111,60 @@ fn a_timeout_ends_a_stage_and_a_retry_keeps_the_first_cause() {
         .says("s (its first try): timed out after 1.0s\n  | first")
         .says("s: exited with status 3");
     assert_eq!(project.read(run.results().join("records/s.try1/log")), "first\n");
+}
+
+#[test]
+fn valid_while_also_guards_probes_and_what_points_into_an_output() {
+    let project = Project::new(
+        r#"
+        [params]
+        n = 1
+        [stages.env]
+        run = "echo tool > {{ shared('s') }}/tool; ln -s {{ shared('s') }}/tool ."
+        valid_while = "test -e tool"
+        [stages.probed]
+        run = "true"
+        probes = ["cat {{ stages.env.out }}/tool"]
+        [stages.link]
+        run = "ln -s {{ stages.env.out }}/tool ."
+        [stages.far]
+        run = "cat {{ stages.link.out }}/tool > n{{ params.n }}"
+        "#,
+    );
+    project.run(&[]).ok();
+    for args in [&["probed"][..], &["far", "--set", "n=2"]] {
+        std::fs::remove_dir_all(project.cache.join("shared")).unwrap();
+        assert_eq!(project.run(args).ok().stage("env")["reason"], "its valid_while failed");
+    }
+}
+
+#[test]
+fn a_damaged_record_of_a_service_is_not_fed_on() {
+    let project = Project::new(
+        r#"
+        [stages.server]
+        kind = "service"
+        run = "echo trace | tee t; sleep 99"
+        ready = { log = "trace" }
+        stop_timeout = "1s"
+        [stages.measure]
+        needs = ["server"]
+        run = "true"
+        [stages.read]
+        run = "cp {{ stages.measure.record }}/services/server/log ."
+        "#,
+    );
+    std::fs::write(project.run(&["measure"]).ok().out("measure").with_file_name("services/server/log"), "junk")
+        .unwrap();
+    project.pipe(&["cache", "verify"]).exits(1);
+    assert!(project.run(&[]).ok().output("read", "log").starts_with("trace"));
+}
+
+#[test]
+fn a_point_whose_rebuild_fails_blocks_its_gathering_stage() {
+    let pipeline = "[params]\nn = 1\n[sweep]\nn = [1, 2]\n[stages.p]\nrun = 'test ! -e $SCRATCH/broken; touch n{{ params.n }}'\n[stages.table]\nrun = 'ls {% for p in points.p %}{{ p.out }} {% endfor %}'";
+    let project = Project::new(pipeline);
+    std::fs::remove_dir_all(project.run(&[]).ok().out("p")).unwrap();
+    project.touch("broken");
+    assert_eq!(project.run(&["--force", "table"]).exits(1).with_status("blocked"), ["table"]);
 }

@@ -167,3 +167,67 @@ fn a_path_starts_from_where_its_value_was_set() {
     assert_eq!(output(&["mine/m.toml"]), "mine!");
     assert_eq!(output(&["mine/m.toml", "--set", "f=in.txt"]), "here!");
 }
+
+#[test]
+fn a_link_to_an_input_is_not_served_to_another_checkout() {
+    let project = Project::empty();
+    let pipeline = "[params]\nn = 1\n[stages.link]\nrun = \"ln -s {{ file('in') }} x\"\n[stages.read]\nrun = 'cat {{ stages.link.out }}/x > y{{ params.n }}'";
+    for checkout in ["a", "b"] {
+        project.write(&format!("{checkout}/p.toml"), pipeline);
+        project.write(&format!("{checkout}/in"), "same");
+    }
+    project.pipe(&["run", "a/p.toml"]).ok();
+    project.write("a/in", "edited");
+    assert_eq!(project.pipe(&["run", "b/p.toml", "--json", "--set", "n=2"]).ok().output("read", "y2"), "same");
+}
+
+#[test]
+fn a_needed_stage_that_is_mentioned_but_not_read_is_in_the_key() {
+    let project = Project::new(
+        "[params]\nv = 1\n[stages.a]\nrun = ': {{ params.v }}'\n[stages.b]\nneeds = ['a']\nrun = ': {{ stages.a is defined }}'",
+    );
+    project.run(&[]).ok();
+    assert_eq!(project.run(&["--set", "v=2"]).ok().ran(), ["a", "b"]);
+}
+
+#[test]
+fn a_literal_path_and_a_tables_other_keys_keep_their_own_folder() {
+    let project = Project::new("extends = 'base/b.toml'\n[params]\nmine = 'in'");
+    let run = "cat {{ file('in') }} {{ file(params.mine) }} {{ file(params.o.path) }} > x";
+    project
+        .write("base/b.toml", &format!("[params]\nmine = ''\no = {{ path = 'other' }}\n[stages.s]\nrun = \"{run}\""));
+    for (name, text) in [("base/in", "base "), ("in", "mine "), ("base/other", "table"), ("other", "wrong")] {
+        project.write(name, text);
+    }
+    assert_eq!(project.run(&["--set", "o.n=2"]).ok().output("s", "x"), "base mine table");
+}
+
+#[test]
+fn results_are_no_input_and_a_late_match_of_a_glob_is_one() {
+    let project = Project::empty();
+    project.write("a.json", "a");
+    project.write(
+        "sub/p.toml",
+        r#"
+        [stages.first]
+        run = "printf b > $SCRATCH/work/b.json"
+        [stages.glob]
+        needs = ["first"]
+        run = "cat {{ files('../**/*.json') }} > x; ls {{ file('..') }}"
+        "#,
+    );
+    assert_eq!(project.pipe(&["run", "sub/p.toml", "--json"]).ok().output("glob", "x"), "ab");
+    assert!(project.pipe(&["run", "sub/p.toml", "--json"]).ok().ran().is_empty());
+}
+
+#[test]
+fn one_runs_results_never_come_from_two_builds() {
+    let project = Project::new(
+        "[params]\nn = 1\n[stages.build]\nrun = 'date +%N > bin'\n[stages.use]\nrun = 'cp {{ stages.build.out }}/bin .; : {{ params.n }}'",
+    );
+    std::fs::remove_dir_all(project.run(&["--sweep", "n=1,2"]).ok().out("build")).unwrap();
+    let run = project.run(&["--sweep", "n=1,2,3"]).ok();
+    for n in 1..=3 {
+        assert_eq!(project.read(run.results().join(format!("outputs/use@n={n}/bin"))), run.output("build", "bin"));
+    }
+}

@@ -162,6 +162,10 @@ fn a_failed_companion_keeps_the_measurement_and_is_tried_again() {
     project.touch("fixed");
     assert_eq!(project.run(&[]).ok().stage("measure")["status"], "ran");
     assert!(project.run(&[]).ok().ran().is_empty());
+
+    std::fs::remove_file(project.scratch.join("fixed")).unwrap();
+    project.run(&["--remeasure"]).exits(1);
+    assert_eq!(project.run(&[]).exits(1).stage("measure")["status"], "ran", "the older success does not stand in");
 }
 
 #[test]
@@ -186,6 +190,23 @@ fn someone_elses_service_never_hits_and_is_prepared_between_trials() {
     let load = format!("load {}", listener.local_addr().unwrap().port());
     assert_eq!(project.lines("order"), [&load, "end", "drain", &load, "end"]);
     assert_eq!(project.run(&[]).ok().stages("load")[0]["reason"], "server is someone else's service");
+    assert_eq!(project.lines("order")[5], "drain", "also between runs");
     drop(listener);
     project.run(&[]).exits(1).says("nothing listens on");
+}
+
+#[test]
+fn a_server_has_died_when_its_main_process_has_however_slow_its_workers() {
+    let project = Project::new(
+        r#"
+        [stages.server]
+        kind = "service"
+        run = "(trap '' TERM; sleep 99) & echo up; until test -e $SCRATCH/measuring; do sleep 0.01; done; exit 1"
+        ready = { log = "up" }
+        [stages.measure]
+        needs = ["server"]
+        run = "touch $SCRATCH/measuring; sleep 1.5"
+        "#,
+    );
+    project.run(&[]).exits(1).says("server: exited with status 1 during its trial");
 }

@@ -20,6 +20,7 @@ fn a_param_is_never_interpreted() {
         printf %s {{ params.v | tojson }} > json
         {% set captured %}{{ params.v }}{% endset %}printf %s {{ captured }} > captured
         words=({{ params.list }}); echo ${#words[@]} "${words[1]}" > list
+        {% set words %}{{ params.list }}{% endset %}echo {{ words }} > words
         {{ 'echo raw > raw' | raw }}
         '''
         env = { V = "{{ params.v }}" }
@@ -33,6 +34,7 @@ fn a_param_is_never_interpreted() {
     }
     assert_eq!(serde_json::from_str::<String>(&run.output("script", "json")).unwrap(), HOSTILE);
     assert_eq!(run.output("script", "list") + &run.output("script", "raw"), "2 $c\nraw\n");
+    assert_eq!(run.output("script", "words"), "a b $c\n");
     assert_eq!(run.output("argv", "argv"), format!("<{HOSTILE}><a b><$c><n=2>"));
     assert!(!run.out("script").join("pwned").exists());
 }
@@ -67,11 +69,12 @@ fn secrets_are_stored_nowhere_and_are_in_no_key() {
         run = "echo key $MY_PASS $SRV_API_KEY $https_proxy; $SERVER {{ port }}"
         secrets = ["MY_PASS"]
         pass_env = ["MY_*", "SRV_*"]
-        probes = ["echo probed $MY_PASS"]
+        probes = ["echo probed $MY_PASS", "echo $https_proxy"]
+        receipt = { index = "{{ 'https://me:url-s3' ~ 'cr3t@example.org' }}" }
         [stages.measure]
         kind = "measure"
         needs = ["server"]
-        run = "printf 'half %s' ${MY_PASS:0:4}; sleep 0.1; echo ${MY_PASS:4}; echo ${#MY_PASS} > length"
+        run = "echo $MY_PASS > $PIPE_PROGRESS; sleep 0.4; printf 'half %s' ${MY_PASS:0:4}; sleep 0.1; echo ${MY_PASS:4}; echo ${#MY_PASS} > length"
         secrets = ["MY_PASS"]
         "#,
     );

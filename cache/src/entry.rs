@@ -65,6 +65,7 @@ pub struct Output {
 
 impl Output {
     pub const MAIN: &str = "out";
+    pub const SERVICES: &str = "services";
 }
 
 /// `entry.json` in the attempt's folder.
@@ -98,6 +99,12 @@ pub struct Hit {
     /// Other attempts whose paths its outputs hold.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub points_into: Vec<AttemptId>,
+    /// It links to files of the user's, so it serves only where those have the same paths: this is their digest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub input_paths: Option<Digest>,
+    /// Of the folder [`Output::SERVICES`], which later stages can read in the record.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub services: Option<Digest>,
     /// The first is [`Output::MAIN`].
     pub outputs: Vec<Output>,
 }
@@ -107,7 +114,7 @@ impl Hit {
     pub(crate) fn to_link(&self) -> String {
         match &self.outputs[..] {
             [Output { digest, links_outside: false, data: None, .. }]
-                if self.idle_ms.is_none() && self.points_into.is_empty() =>
+                if self.idle_ms.is_none() && self.services.is_none() && self.points_into.is_empty() =>
             {
                 format!("{} {} {} {digest}", self.attempt, self.taken_ms, self.took_ms)
             }
@@ -125,6 +132,15 @@ impl Hit {
             links_outside: false,
             data: None,
         };
-        Some(Self { attempt, taken_ms, took_ms, idle_ms: None, points_into: Vec::new(), outputs: vec![output] })
+        Some(Self {
+            attempt,
+            taken_ms,
+            took_ms,
+            idle_ms: None,
+            input_paths: None,
+            services: None,
+            points_into: Vec::new(),
+            outputs: vec![output],
+        })
     }
 }

@@ -19,5 +19,5 @@ pub use history::{History, Past};
 pub use key::Ingredients;
 pub use memo::Memo;
 pub use store::{Condition, Sealed, Store, remove_folder, write_atomically};
-pub use tree::{Item, Kind, Tree};
+pub use tree::{Item, Kind, Tree, is_one_of};
 pub use usage::Usage;

@@ -34,6 +34,7 @@ pub struct Sealed {
     pub outputs: Vec<Output>,
     pub trees: Vec<Tree>,
     pub points_into: Vec<AttemptId>,
+    pub services: Option<Digest>,
 }
 
 impl Store {
@@ -133,8 +134,11 @@ impl Store {
             outputs.push(Output { folder: folder.clone(), digest: tree.digest(), links_outside, data: None });
             trees.push(tree);
         }
+        let services = self.attempt(attempt).join(Output::SERVICES);
+        let services =
+            services.exists().then(|| Tree::of_output(&services, &memo)).transpose()?.map(|tree| tree.digest());
         memo.save();
-        Ok(Sealed { outputs, trees, points_into: mentioned.into_inner().unwrap().into_iter().collect() })
+        Ok(Sealed { outputs, trees, services, points_into: mentioned.into_inner().unwrap().into_iter().collect() })
     }
 
     /// Describes an attempt without making it a hit.
@@ -164,6 +168,16 @@ impl Store {
         .doing("write", &link)
     }
 
+    /// Makes a key a miss again.
+    pub fn withdraw(&self, key: &Digest) {
+        let _ = fs::remove_file(self.link(key));
+    }
+
+    /// Notes that an attempt's files, though whole, no longer work, so that what points into them is rebuilt too.
+    pub fn condemn(&self, attempt: AttemptId) {
+        let _ = fs::write(self.attempt(attempt).join("condemned"), "");
+    }
+
     pub fn is_evicted(&self, attempt: AttemptId) -> bool {
         !self.attempt(attempt).join(Output::MAIN).exists()
     }
@@ -175,8 +189,11 @@ impl Store {
 
     /// Whether all that an entry points into, however indirectly, is still whole.
     pub fn targets_are_whole(&self, hit: &Hit) -> bool {
-        self.targets(hit)
-            .is_some_and(|targets| targets.iter().all(|target| matches!(self.inspect(target), Condition::Whole(_))))
+        let works = |target: &Hit| {
+            !self.attempt(target.attempt).join("condemned").exists()
+                && matches!(self.inspect(target), Condition::Whole(_))
+        };
+        self.targets(hit).is_some_and(|targets| targets.iter().all(works))
     }
 
     /// All that an entry points into, however indirectly. `None` if one is gone.
@@ -198,11 +215,11 @@ impl Store {
     }
 
     fn inspect_with(&self, hit: &Hit, memo: &Memo) -> Condition {
-        let read = |output: &Output| {
-            let tree = Tree::of_output(&self.attempt(hit.attempt).join(&output.folder), memo).ok()?;
-            (tree.digest() == output.digest).then_some(tree)
+        let read = |folder: &str, digest: Digest| {
+            Tree::of_output(&self.attempt(hit.attempt).join(folder), memo).ok().filter(|tree| tree.digest() == digest)
         };
-        match hit.outputs.iter().map(read).collect() {
+        let trees: Option<Vec<_>> = hit.outputs.iter().map(|output| read(&output.folder, output.digest)).collect();
+        match trees.filter(|_| hit.services.is_none_or(|digest| read(Output::SERVICES, digest).is_some())) {
             Some(trees) => {
                 memo.save();
                 Condition::Whole(trees)

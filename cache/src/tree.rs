@@ -31,7 +31,8 @@ pub struct Item {
     pub kind: Kind,
     pub digest: Digest,
     stamp: Stamp,
-    hard_links: u64,
+    /// What moves the ctime and edits nothing: its hard links, mode and owner.
+    attributes: (u64, u32, u32, u32),
 }
 
 impl Item {
@@ -43,7 +44,13 @@ impl Item {
             kind if kind.is_file() => Kind::File,
             _ => return None,
         };
-        Some(Self { path, kind, digest: Digest([0; 32]), stamp: Stamp::of(metadata), hard_links: metadata.nlink() })
+        Some(Self {
+            path,
+            kind,
+            digest: Digest([0; 32]),
+            stamp: Stamp::of(metadata),
+            attributes: (metadata.nlink(), metadata.mode(), metadata.uid(), metadata.gid()),
+        })
     }
 
     pub fn size(&self) -> u64 {
@@ -138,17 +145,29 @@ impl Tree {
     /// Whether no file was written since `earlier`, not even to be put back as it was.
     pub fn untouched_since(&self, earlier: &Tree) -> bool {
         let same = |(now, then): (&Item, &Item)| {
-            // A new hard link moves the ctime and edits nothing.
-            let linked = now.hard_links != then.hard_links && now.stamp.modified_ns == then.stamp.modified_ns;
-            now.path == then.path && now.digest == then.digest && (!now.is_file() || now.stamp == then.stamp || linked)
+            let only_attributes = now.attributes != then.attributes && now.stamp.modified_ns == then.stamp.modified_ns;
+            now.path == then.path
+                && now.digest == then.digest
+                && (!now.is_file() || now.stamp == then.stamp || only_attributes)
         };
         self.items.len() == earlier.items.len() && self.items.iter().zip(&earlier.items).all(same)
     }
 }
 
+/// Whether a walk has met one of these folders, by whatever path.
+pub fn is_one_of(folders: &[Utf8PathBuf]) -> impl Fn(&walkdir::DirEntry) -> bool + use<> {
+    let identity = |metadata: Metadata| (metadata.dev(), metadata.ino());
+    let known: Vec<_> = folders.iter().filter_map(|folder| folder.metadata().ok()).map(identity).collect();
+    move |entry| {
+        !known.is_empty()
+            && entry.file_type().is_dir()
+            && entry.metadata().is_ok_and(|found| known.contains(&identity(found)))
+    }
+}
+
 fn list(root: &Utf8Path, follow_links: bool, skip: &[Utf8PathBuf]) -> Result<Vec<Item>> {
-    let wanted =
-        |entry: &walkdir::DirEntry| entry.file_name() != "__pycache__" && !skip.iter().any(|path| path == entry.path());
+    let is_skipped = is_one_of(skip);
+    let wanted = |entry: &walkdir::DirEntry| entry.file_name() != "__pycache__" && !is_skipped(entry);
     let walk = walkdir::WalkDir::new(root).min_depth(1).follow_links(follow_links).sort_by_file_name();
     let mut items = Vec::new();
     for entry in walk.into_iter().filter_entry(wanted) {

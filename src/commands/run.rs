@@ -10,7 +10,7 @@ use crate::pipeline::source::{Sources, shown};
 use crate::pipeline::stage::Kind;
 use crate::pipeline::{Problem, Problems};
 use crate::process::{cancel, environment};
-use crate::render::{self, Checked};
+use crate::render::Checked;
 use crate::results::{RunFolder, RunRecord, RunStatus, StageRecord, Status};
 use crate::run::{Context, Engine, Options, Role, block_on};
 use crate::{domain, ui};
@@ -20,7 +20,7 @@ const REGRESSION: u8 = 3;
 
 pub fn run(options: Options, planning: bool) -> anyhow::Result<ExitCode> {
     let started = Timestamp::now();
-    let checked = render::check(&options.file, Sources::default(), &options.choices, &options.targets)?;
+    let checked = options.check(Sources::default())?;
     tracing::debug!(units = checked.graph.units.len(), "checked");
     let mut context = Context::new(checked.graph, options, if planning { Role::Plan } else { Role::Run })?;
     refuse_the_impossible(&context, &checked)?;

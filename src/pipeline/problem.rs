@@ -77,6 +77,11 @@ impl Problems {
         self.0.is_empty()
     }
 
+    /// For a mistake that shows only once a run is under way, where it follows a stage's name.
+    pub fn cause(&self) -> String {
+        self.to_string().trim_start_matches("error: ").to_owned()
+    }
+
     pub fn or<T>(self, value: T) -> Result<T, Problems> {
         if self.is_empty() { Ok(value) } else { Err(self) }
     }

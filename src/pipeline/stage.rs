@@ -196,9 +196,9 @@ impl Stage {
         self.fields.iter().find(|(field, _)| *field == name).map(|(_, expr)| expr)
     }
 
-    pub fn mentions_stage(&self, stage: &str) -> bool {
+    pub fn mentions_data_of(&self, stage: &str) -> bool {
         self.mentions.iter().any(
-            |mentioned| matches!(mentioned.what, Mention::Stage { name, .. } | Mention::Points(name) if name == stage),
+            |mentioned| matches!(mentioned.what, Mention::Stage { name, attribute: Some("data"), .. } if name == stage),
         )
     }
 }

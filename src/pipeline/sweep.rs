@@ -52,6 +52,12 @@ impl Point {
         self.own.iter().rev().find(|(own, _)| *own == name).map(|(_, param)| param).or_else(|| self.base.get(name))
     }
 
+    /// The keys of a table that were set apart from it, and then the param itself.
+    pub fn with_keys(&self, name: &str) -> impl Iterator<Item = &Arc<Param>> {
+        let keys = self.own.iter().rev().filter(move |(own, _)| *own != name && whole_of(own) == name);
+        keys.map(|(_, param)| param).chain(self.get(name))
+    }
+
     pub fn names(&self) -> impl Iterator<Item = &'static str> {
         self.base.keys().copied()
     }
@@ -197,9 +203,9 @@ fn point(
     own.sort_by_key(|(name, _)| whole_of(name) != *name);
     for (name, param) in own {
         if let Some((table, key)) = name.split_once('.') {
-            let mut whole = point.value(table).clone();
-            whole[key] = param.value.clone();
-            point.own.push((table, Arc::new(Param { value: whole, at: param.at })));
+            let mut whole = Param::clone(point.get(table).expect("a target's table is declared"));
+            whole.value[key] = param.value.clone();
+            point.own.push((table, Arc::new(whole)));
         }
         point.own.push((name, param));
     }

@@ -93,8 +93,12 @@ pub fn secret_values(spec: &Spec) -> impl Iterator<Item = String> {
 
 /// The credentials in the URLs of a proxy or index setting.
 fn passwords(value: &str) -> impl Iterator<Item = &str> {
-    let users = value.split("://").skip(1).filter_map(|rest| Some(rest.split(['/', ' ']).next()?.rsplit_once('@')?.0));
-    users.map(|user| user.split_once(':').map_or(user, |(_, password)| password))
+    let users = value
+        .split("://")
+        .skip(1)
+        .filter_map(|rest| Some(rest.split(['/', ' ', '\n', '"']).next()?.rsplit_once('@')?.0));
+    // A short name with no password, such as `git@`, is no token.
+    users.filter_map(|user| user.split_once(':').map(|(_, password)| password).or((user.len() >= 16).then_some(user)))
 }
 
 /// The value as a receipt may hold it.

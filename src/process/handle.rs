@@ -73,7 +73,7 @@ impl Supervisor {
     /// The supervisor keeps `locks` until the job's processes have ended, even if `pipe` dies first.
     pub fn start<'a>(self, job: Job, locks: &[BorrowedFd], pool: &'a Pool) -> anyhow::Result<Process<'a>> {
         protocol::send(&self.socket, &Request::Start(Box::new(job)), locks).context("its supervisor has died")?;
-        Ok(Process { supervisor: Some(self), pool, pid: None, exit: None })
+        Ok(Process { supervisor: Some(self), pool, pid: None, command_exit: None, exit: None })
     }
 
     fn clean(&self) -> std::io::Result<()> {
@@ -99,6 +99,7 @@ pub struct Process<'a> {
     supervisor: Option<Supervisor>,
     pool: &'a Pool,
     pid: Option<i32>,
+    command_exit: Option<Exit>,
     exit: Option<Exit>,
 }
 
@@ -121,6 +122,11 @@ impl Process<'_> {
         self.exit.as_ref()
     }
 
+    /// Like [`Process::exit`], without waiting for what the command left behind.
+    pub fn command_exit(&self) -> Option<&Exit> {
+        self.exit().or(self.command_exit.as_ref())
+    }
+
     /// Waits at most `limit` for news of any of these that are still running.
     pub fn wait_any(processes: &mut [&mut Process], limit: Duration) {
         let mut running: Vec<_> = processes.iter_mut().filter(|process| process.exit.is_none()).collect();
@@ -129,6 +135,7 @@ impl Process<'_> {
         for (process, _) in running.iter_mut().zip(ready).filter(|(_, ready)| *ready) {
             match protocol::receive(&process.supervisor().socket) {
                 Ok((Event::Started { pid }, _)) => process.pid = Some(pid),
+                Ok((Event::Exited(exit), _)) => process.command_exit = Some(exit),
                 Ok((Event::Ended(exit), _)) => process.exit = Some(exit),
                 Err(_) => {
                     process

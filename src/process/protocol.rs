@@ -50,6 +50,8 @@ pub enum Event {
     Started {
         pid: i32,
     },
+    /// The command has ended, and left processes that are now being ended.
+    Exited(Exit),
     /// The command has ended, and so has everything that it started.
     Ended(Exit),
 }

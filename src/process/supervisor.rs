@@ -150,8 +150,12 @@ impl Supervisor {
             for (relay, closed) in relays.iter_mut().zip(&mut closed) {
                 *closed = *closed || relay.pump(log_error).is_none();
             }
+            let was_running = watch.exit.is_none();
             if !reap(main, &mut watch, job) {
                 return watch.exit.unwrap_or(Exit::Killed);
+            }
+            if let Some(exit) = watch.exit.clone().filter(|_| was_running) {
+                let _ = protocol::send(&self.socket, &Event::Exited(exit), &[]);
             }
             let mut grace = self.signalled.swap(false, Ordering::Relaxed).then_some(job.stop_timeout);
             if !self.pipe_is_gone && ready[1] {

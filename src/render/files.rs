@@ -46,10 +46,9 @@ pub fn glob(pattern: &str, folder: &Utf8Path) -> Result<Vec<(Utf8PathBuf, Utf8Pa
     let depth = if rest.contains("**") { usize::MAX } else { rest.split('/').count() };
     let wants_hidden = rest.split('/').any(|part| part.starts_with('.'));
     let walk = walkdir::WalkDir::new(&start).min_depth(1).max_depth(depth).follow_links(true).sort_by_file_name();
-    let mut found = Vec::new();
-    for entry in
-        walk.into_iter().filter_entry(|entry| wants_hidden || !entry.file_name().as_encoded_bytes().starts_with(b"."))
-    {
+    let (mut found, is_own) = (Vec::new(), pipe_cache::is_one_of(crate::places::own_folders()));
+    let is_hidden = |entry: &walkdir::DirEntry| entry.file_name().as_encoded_bytes().starts_with(b".");
+    for entry in walk.into_iter().filter_entry(|entry| !is_own(entry) && (wants_hidden || !is_hidden(entry))) {
         let path = match entry {
             Ok(entry) => entry.into_path(),
             // A link that loops or dangles.

@@ -37,6 +37,8 @@ pub struct Made {
     pub folder: Utf8PathBuf,
     /// What later keys hold for each output.
     pub identities: Vec<Digest>,
+    /// The outputs of companions that failed.
+    pub failed: Vec<usize>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -100,8 +102,10 @@ pub fn render(
     probed: Option<&Probed>,
     mode: Mode,
 ) -> Result<Rendered, Problems> {
+    let is_for_key = matches!(mode, Mode::Key);
     let scope = Scope::new(graph, unit, upstream.clone(), mode);
-    let mut renderer = Renderer { root: scope.root(), scope, problems: Problems::default(), incomplete: false };
+    let mut renderer =
+        Renderer { root: scope.root(), scope, problems: Problems::default(), incomplete: false, is_for_key };
     let mut specs = Vec::with_capacity(unit.trial.members.len());
     for (member, stage) in unit.trial.members.iter().enumerate() {
         renderer.scope.enter(member, probed.and_then(|probed| probed.get(member)).cloned());
@@ -124,6 +128,7 @@ struct Renderer {
     root: Value,
     problems: Problems,
     incomplete: bool,
+    is_for_key: bool,
 }
 
 impl Renderer {
@@ -145,7 +150,8 @@ impl Renderer {
             .filter(|(name, _)| !is_resource(name))
             .for_each(|(name, expr)| self.field(&mut spec, name, expr));
         self.scope.set_url(&spec);
-        if spec.rendered_bytes() > MAX_RENDERED_BYTES {
+        // Real paths are longer than their placeholders, and must not fail what has passed the check.
+        if self.is_for_key && spec.rendered_bytes() > MAX_RENDERED_BYTES {
             let problem =
                 Problem::at(stage.at, format!("stage `{}` is over the limit of 1 MiB of rendered text", stage.name));
             self.problems.push(problem.help("keep data in a file, and mention that with file()"));

@@ -14,7 +14,7 @@ use crate::graph::{Graph, Place, Unit};
 use crate::pipeline::source::At;
 use crate::pipeline::sweep::Point;
 use crate::places;
-use crate::template::{from_json, to_json};
+use crate::template::{LiteralPath, from_json, to_json};
 
 /// Every placeholder looks like an absolute path that no file has.
 const PLACEHOLDER: &str = "/<";
@@ -162,7 +162,9 @@ impl Scope {
         match name {
             "params" => Some(params(&unit.point)),
             "sample" => Some(unit.sample.into()),
-            "ok" => self.known(made.map(|_| true).or(failed.then_some(false))).map(Value::from),
+            "ok" => self
+                .known(made.map(|made| !made.failed.contains(&place.output)).or(failed.then_some(false)))
+                .map(Value::from),
             "out" | "record" if failed => Some(().into()),
             "data" if failed => Some(from_json(&Json::Object(Default::default()))),
             "out" => self.path(Read::Out(place), "", || output.map(|(folder, output)| folder.join(&output.folder))),
@@ -201,18 +203,18 @@ impl Scope {
     }
 
     /// The folder of the file that set `text`: a param's, an input's, or this template's own.
-    fn origin(&self, text: &str) -> &'static Utf8Path {
+    fn origin(&self, text: &str, is_literal: bool) -> &'static Utf8Path {
         let state = self.state();
         let (at, source) = state.template.expect("a template is being rendered");
         let (has_inputs, has_params) = (source.contains("inputs"), source.contains("params"));
-        if !has_inputs && !has_params {
+        if is_literal || !(has_inputs || has_params) {
             return at.folder();
         }
         let names = self.unit.trial.params.clone().unwrap_or_else(|| self.unit.point.names().collect());
         let params = names
             .into_iter()
             .filter(|name| has_inputs || source.contains(name))
-            .filter_map(|name| self.unit.point.get(name));
+            .flat_map(|name| self.unit.point.with_keys(name));
         let mut values: Vec<_> = params.map(|param| (param.value.clone(), param.folder())).collect();
         let inputs = state
             .inputs
@@ -223,18 +225,24 @@ impl Scope {
         let holder = |test: &dyn Fn(&str) -> bool| {
             values.iter().find(|(value, _)| any_string(value, test)).map(|(_, folder)| *folder)
         };
-        let is_literal = ['\'', '"'].iter().any(|quote| source.contains(&format!("{quote}{text}{quote}")));
+        let is_written = ['\'', '"'].iter().any(|quote| source.contains(&format!("{quote}{text}{quote}")));
         // A value may have had a suffix cut off, or a file's name added.
         let is_derived =
-            |value: &str| !is_literal && !value.is_empty() && (text.starts_with(value) || value.starts_with(text));
+            |value: &str| !is_written && !value.is_empty() && (text.starts_with(value) || value.starts_with(text));
         holder(&|value| value == text).or_else(|| holder(&is_derived)).unwrap_or(at.folder())
     }
 
-    fn file(&self, text: &str) -> Result<Value, String> {
+    fn file(&self, text: &str, folder: &Utf8Path) -> Result<Value, String> {
+        let is_shared = |(read, number): (&Read, &usize)| {
+            matches!(read, Read::Shared(_)) && text.starts_with(&format!("{PLACEHOLDER}input {number}>"))
+        };
+        if text.starts_with(PLACEHOLDER) && self.state().reads.iter().any(is_shared) {
+            return Err("a shared folder is in no key, so file() cannot read it; give the stage a probe instead".into());
+        }
         if text.starts_with(PLACEHOLDER) || (matches!(self.mode, Mode::Run(_)) && self.is_in_trial_or_upstream(text)) {
             return Ok(text.into());
         }
-        let path = files::resolve(text, self.origin(text))?;
+        let path = files::resolve(text, folder)?;
         let name = Utf8Path::new(text).file_name().unwrap_or_default();
         Ok(self.path(Read::File(path.clone()), name, || Some(path)).unwrap_or_default())
     }
@@ -253,11 +261,11 @@ impl Scope {
         state.lives.iter().any(|live| text.starts_with(&live.out)) || state.reads.keys().any(holds)
     }
 
-    fn files(&self, pattern: &str, optional: bool) -> Result<Value, String> {
+    fn files(&self, pattern: &str, folder: &Utf8Path, optional: bool) -> Result<Value, String> {
         if pattern.starts_with(PLACEHOLDER) {
             return Err("files() reads only your own files; match another stage's in the command".into());
         }
-        let found = files::glob(pattern, self.origin(pattern))?;
+        let found = files::glob(pattern, folder)?;
         if found.is_empty() && !optional {
             return Err(format!("no file matches `{pattern}`; if that is fine, add optional=true"));
         }
@@ -367,10 +375,14 @@ impl Object for Handle {
     }
 
     fn call(self: &Arc<Self>, _: &mut minijinja::State, args: &[Value]) -> Result<Value, Error> {
-        let (text, options): (&str, Kwargs) = from_args(args)?;
+        let (given, options): (&Value, Kwargs) = from_args(args)?;
+        let literal = given.downcast_object_ref().map(|LiteralPath(text)| text.as_str());
+        let text =
+            literal.or(given.as_str()).ok_or_else(|| Error::new(ErrorKind::InvalidOperation, "this takes a string"))?;
+        let folder = || self.0.origin(text, literal.is_some());
         let value = match self.1 {
-            Part::File => self.0.file(text),
-            Part::Files => self.0.files(text, options.get::<Option<bool>>("optional")?.unwrap_or(false)),
+            Part::File => self.0.file(text, folder()),
+            Part::Files => self.0.files(text, folder(), options.get::<Option<bool>>("optional")?.unwrap_or(false)),
             Part::Shared => self.0.shared(text),
             _ => Err("this is not a function".into()),
         };

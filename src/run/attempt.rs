@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::Context as _;
 use camino::Utf8Path;
 use jiff::Timestamp;
-use pipe_cache::{AttemptId, Condition, Digest, Entry, Hit, Past, Tree};
+use pipe_cache::{AttemptId, Condition, Digest, Entry, Hit, Output, Past, Tree};
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
@@ -23,6 +23,7 @@ use crate::pipeline::source::shown;
 use crate::pipeline::stage::Kind;
 use crate::places::cache_advice;
 use crate::process::cancel::wait_for;
+use crate::process::{environment, mask};
 use crate::render::{self, Dep, Mode, Read};
 use crate::ui::Line;
 
@@ -41,7 +42,10 @@ pub enum Reuse {
 impl Reuse {
     pub fn lookup(self, context: &Context, keyed: &Keyed) -> Option<Hit> {
         let hit = context.store.lookup(&keyed.key).filter(|_| self != Reuse::Never)?;
-        (self != Reuse::Except(hit.attempt) && hit.outputs.len() == keyed.output_specs().len()).then_some(hit)
+        (self != Reuse::Except(hit.attempt)
+            && hit.input_paths.is_none_or(|paths| paths == keyed.input_paths())
+            && hit.outputs.len() == keyed.output_specs().len())
+        .then_some(hit)
     }
 }
 
@@ -105,12 +109,15 @@ fn admit_and_run(context: &Context, keyed: &Keyed, reuse: Reuse, line: &Line) ->
         return Ok(Attempted::LookAgain);
     }
     let attempt = context.store.begin(&context.usage).with_context(cache_advice)?;
-    line.start();
     locks.push(key_lock);
     let folder = context.store.attempt(attempt);
     let started = Timestamp::now();
     let (members, result) = match run_members(context, keyed, &folder, &gpus, &locks, line) {
-        Ok(ended) => ended,
+        Ok(Some(ended)) => ended,
+        Ok(None) => {
+            context.store.discard(attempt);
+            return Ok(Attempted::LookAgain);
+        }
         Err(error) => return Ok(Attempted::Ran(Ran { attempt: Some(attempt), ..Ran::failed(keyed, error) })),
     };
     // The GPUs and the host are free before anything is hashed or copied.
@@ -129,7 +136,7 @@ fn admit_and_run(context: &Context, keyed: &Keyed, reuse: Reuse, line: &Line) ->
         *error = format!("{error}; the disk is full: {}", cache_advice());
     }
     if ran.result.is_err() {
-        ran.failed_data = read_data(&folder.join("out")).ok().flatten();
+        ran.failed_data = read_data(keyed, &folder.join("out")).ok().flatten();
     }
     Ok(Attempted::Ran(ran))
 }
@@ -146,13 +153,17 @@ fn admit(context: &Context, keyed: &Keyed, line: &Line) -> anyhow::Result<(Vec<S
     }
     let urls: std::collections::BTreeSet<_> =
         specs.iter().filter(|spec| spec.is_external()).filter_map(|spec| spec.url.as_ref()).collect();
-    for name in urls.into_iter().map(|url| format!("url-{}", Digest::of(url).short())) {
+    for url in urls {
+        let name = format!("url-{}", Digest::of(url).short());
         let lock = wait_for(|long| {
             if long {
                 waiting(format!("waiting for {}, which uses the same service", folder.holder(&name)));
             }
             folder.try_lock(&name, Access::Exclusive)
         })?;
+        if lock.metadata()?.len() > 0 {
+            context.used_urls.lock().unwrap().insert(url.clone());
+        }
         sign(&lock, &who);
         locks.push(lock);
     }
@@ -182,7 +193,7 @@ pub fn damaged_dep(context: &Context, keyed: &Keyed) -> Option<(UnitId, &'static
 
 fn touched_input<'a>(context: &Context, keyed: &'a Keyed) -> Option<&'a Utf8Path> {
     let untouched = |path, before| {
-        Tree::of_input(path, &context.memo, &context.own_folders).is_ok_and(|now| now.untouched_since(before))
+        Tree::of_input(path, &context.memo, crate::places::own_folders()).is_ok_and(|now| now.untouched_since(before))
     };
     keyed.inputs.iter().find(|(path, before)| !untouched(path, before)).map(|(path, _)| path.as_path())
 }
@@ -196,7 +207,7 @@ fn run_members(
     gpus: &[String],
     locks: &[File],
     line: &Line,
-) -> anyhow::Result<Ended> {
+) -> anyhow::Result<Option<Ended>> {
     let mut lives = trial::prepare(keyed, folder, gpus)?;
     let real = render::render(
         context.graph,
@@ -205,21 +216,22 @@ fn run_members(
         Some(&keyed.findings.probed),
         Mode::Run(lives.clone()),
     )?;
-    for read in &real.reads {
-        if let Read::File(path) = read {
-            anyhow::ensure!(
-                keyed.inputs.iter().any(|(input, _)| path.starts_with(input)),
-                "{} appeared after its key was made",
-                shown(path)
-            );
-        }
+    let inputs: rustc_hash::FxHashSet<_> = keyed.inputs.iter().map(|(path, _)| path.as_path()).collect();
+    if real
+        .reads
+        .iter()
+        .any(|read| matches!(read, Read::File(path) if !path.ancestors().any(|path| inputs.contains(path))))
+    {
+        // A file has come to match a glob since the key was made.
+        return Ok(None);
     }
     for (live, url) in lives.iter_mut().zip(&real.specs).filter_map(|(live, spec)| Some((live, spec.url.as_ref()?))) {
         live.url.clone_from(url);
     }
     let mut launcher = Launcher::new(context, &keyed.upstream, &real.reads, &real.specs);
     (launcher.locks, launcher.attempt) = (locks.iter().map(File::as_fd).collect(), Some(folder));
-    Ok(Trial::run(keyed, &real.specs, &lives, &launcher, line))
+    line.start();
+    Ok(Some(Trial::run(keyed, &real.specs, &lives, &launcher, line)))
 }
 
 fn publish(
@@ -233,17 +245,17 @@ fn publish(
     if let Some(path) = touched_input(context, keyed) {
         anyhow::bail!("{} changed while it ran, so its output is not used; run it again", shown(path));
     }
-    if let Some((dep, _)) = damaged_dep(context, keyed) {
-        anyhow::bail!(
-            "the output of {} changed while it ran; a stage may write only in its own `out`",
-            context.graph.units[dep].id()
-        );
+    let is_whole =
+        |dep: &Dep| !matches!(dep, Dep::Made(made) if !matches!(context.store.inspect(&made.hit), Condition::Whole(_)));
+    if let Some(dep) = keyed.unit.deps.iter().find(|dep| !is_whole(&keyed.upstream[dep])) {
+        let name = context.graph.units[*dep].id();
+        anyhow::bail!("the output of {name} changed while it ran; this stage or another wrote outside its own `out`");
     }
     let folders: Vec<_> = (trial.lead..trial.members.len()).map(|member| trial.folder_of(member) + "out").collect();
     let mut sealed = context.store.seal(attempt, &folders)?;
     for (index, (output, tree)) in sealed.outputs.iter_mut().zip(&sealed.trees).enumerate() {
         if tree.items.iter().any(|item| item.path.as_os_str() == "data.json") {
-            match read_data(&folder.join(&output.folder)).and_then(accepted) {
+            match read_data(keyed, &folder.join(&output.folder)).and_then(accepted) {
                 Ok(data) => output.data = data,
                 Err(error) if index == 0 => return Err(error),
                 Err(error) => drop(ran.members[trial.lead + index].error.get_or_insert(format!("{error:#}"))),
@@ -251,7 +263,22 @@ fn publish(
         }
     }
     let measures = keyed.unit.measures();
+    let links_to_input = |(output, tree): (&Output, &Tree)| {
+        let links = tree.items.iter().filter(|item| output.links_outside && item.kind == pipe_cache::Kind::Link);
+        let mut targets = links
+            .filter_map(|link| folder.join(&output.folder).as_std_path().join(&link.path).canonicalize().ok())
+            .peekable();
+        let inputs: Vec<_> = targets
+            .peek()
+            .iter()
+            .flat_map(|_| &keyed.inputs)
+            .filter_map(|(path, _)| path.canonicalize().ok())
+            .collect();
+        targets.any(|target| inputs.iter().any(|input| target.starts_with(input)))
+    };
     let hit = Hit {
+        input_paths: sealed.outputs.iter().zip(&sealed.trees).any(links_to_input).then(|| keyed.input_paths()),
+        services: sealed.services,
         attempt,
         taken_ms: ended.as_millisecond(),
         took_ms: ended.duration_since(started).as_millis().max(0) as u64,
@@ -277,6 +304,8 @@ fn publish(
     };
     if ran.members.iter().any(|member| member.error.is_some()) {
         context.store.describe(&entry).with_context(cache_advice)?;
+        // An older success must not stand in for the try that the next run owes.
+        context.store.withdraw(&keyed.key);
     } else {
         context.store.publish(&entry).with_context(cache_advice)?;
         let (stage, gpus) = (keyed.unit.lead().name.into(), gpu_count(&keyed.rendered.specs) as u32);
@@ -288,13 +317,14 @@ fn publish(
     Ok(entry.hit)
 }
 
-fn read_data(out: &Utf8Path) -> anyhow::Result<Option<Arc<Json>>> {
+fn read_data(keyed: &Keyed, out: &Utf8Path) -> anyhow::Result<Option<Arc<Json>>> {
     let path = out.join("data.json");
     anyhow::ensure!(
         path.metadata()?.len() <= MAX_DATA_BYTES,
         "its data.json is over the limit of 16 MiB; give large results another name"
     );
     let text = std::fs::read_to_string(&path).context("its data.json cannot be read")?;
+    let text = mask::text(&text, &keyed.rendered.specs.iter().flat_map(environment::secret_values).collect::<Vec<_>>());
     Ok(Some(serde_json::from_str(text.trim_start_matches('\u{feff}')).context("its data.json is not JSON")?))
 }
 

@@ -3,8 +3,7 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::{Mutex, OnceLock};
 
-use anyhow::Context as _;
-use camino::Utf8PathBuf;
+use camino::{Utf8Path, Utf8PathBuf};
 use pipe_cache::{History, Memo, Store, Usage};
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
@@ -13,9 +12,11 @@ use crate::graph::{Graph, Unit};
 use crate::host::Description;
 use crate::host::folder::Folder;
 use crate::host::gpu::Inventory;
+use crate::pipeline::source::Sources;
 use crate::pipeline::sweep::Choices;
+use crate::places;
 use crate::process::Pool;
-use crate::render::Spec;
+use crate::render::{self, Checked, Spec};
 use crate::results::RunFolder;
 use crate::slurm::Cluster;
 use crate::ui::Progress;
@@ -73,6 +74,19 @@ pub struct Options {
 }
 
 impl Options {
+    pub fn check(&self, sources: Sources) -> anyhow::Result<Checked> {
+        let results = places::current_folder().join(&self.results);
+        // With `--results .`, that folder is the user's too.
+        let name = Utf8Path::new(self.file.trim_start_matches("builtin:")).file_stem().unwrap_or_default();
+        let holds_pipeline =
+            places::current_folder().join(&self.file).starts_with(&results) || self.results.ends_with("..");
+        places::set_own_folders(vec![
+            places::store()?.root().into(),
+            if holds_pipeline { results.join(name) } else { results },
+        ]);
+        Ok(render::check(&self.file, sources, &self.choices, &self.targets)?)
+    }
+
     pub fn jobs(&self) -> usize {
         self.jobs.map_or_else(|| std::thread::available_parallelism().map_or(1, usize::from), usize::from)
     }
@@ -102,9 +116,7 @@ pub struct Context {
     pub progress: Progress,
     /// Absent in a plan.
     pub results: Option<RunFolder>,
-    /// Folders that `pipe` itself writes, which are no part of an input that holds them.
-    pub own_folders: Vec<Utf8PathBuf>,
-    /// Someone else's services that this run has already used.
+    /// Someone else's services that an earlier trial, of any run on this host, has used.
     pub used_urls: Mutex<FxHashSet<String>>,
     pub added_bytes: AtomicU64,
     // Each of these costs time that a run with nothing to do may not need to spend.
@@ -116,7 +128,7 @@ pub struct Context {
 
 impl Context {
     pub fn new(graph: &'static Graph, options: Options, role: Role) -> anyhow::Result<Context> {
-        let store = crate::places::store()?;
+        let store = places::store()?;
         // A cache that cannot be written still serves hits, and a miss says what is wrong.
         let _ = store.create();
         let job_folder = if let Role::Job { folder, .. } = &role { Some(folder.clone()) } else { None };
@@ -127,10 +139,6 @@ impl Context {
             cluster: submits.then(|| Cluster::connect(graph, &store)).transpose()?,
             usage: if matches!(role, Role::Plan) { Usage::none() } else { Usage::start(&store, user) },
             memo: store.input_memo(&graph.pipeline.path),
-            own_folders: vec![
-                store.root().to_owned(),
-                camino::absolute_utf8(&options.results).context("--results is empty")?,
-            ],
             progress: Progress::new(job_folder),
             pool: Pool::default(),
             results: None,

@@ -24,6 +24,7 @@ use crate::results::StageRecord;
 pub(super) struct Slot {
     /// From the check, until its key is made.
     pub rendered: Option<Rendered>,
+    pub is_partial: bool,
     pub settled: Option<Settled>,
     /// Of a hit whose `valid_while` is still to be tried.
     pub unvalidated: Option<Arc<Keyed>>,
@@ -37,6 +38,8 @@ pub struct Engine {
     pub(super) prober: Prober,
     pub(super) jobs: Semaphore,
     pub(super) turns: Turns,
+    /// Units that were settled a second time, after others may have keyed on their first.
+    pub(super) resettled: RefCell<FxHashSet<UnitId>>,
     /// How long each stage took when it last ran in this run.
     pub(super) took_ms: RefCell<FxHashMap<&'static str, u64>>,
 }
@@ -97,7 +100,14 @@ pub async fn on_pool<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stati
 
 impl Engine {
     pub fn new(context: &'static Context, rendered: Vec<Option<Rendered>>) -> &'static Engine {
-        let slots = rendered.into_iter().map(|rendered| Slot { rendered, ..Slot::default() }).collect();
+        let slots = rendered
+            .into_iter()
+            .zip(&context.graph.units)
+            .map(|(rendered, unit)| {
+                let is_partial = rendered.as_ref().is_some_and(|rendered| rendered.specs[unit.trial.lead].partial);
+                Slot { rendered, is_partial, ..Slot::default() }
+            })
+            .collect();
         let (prober, jobs) = (Prober::new(context), Semaphore::new(context.options.jobs()));
         Box::leak(Box::new(Engine {
             context,
@@ -105,6 +115,7 @@ impl Engine {
             prober,
             jobs,
             turns: Turns::default(),
+            resettled: RefCell::default(),
             took_ms: RefCell::default(),
         }))
     }
@@ -159,6 +170,8 @@ impl Engine {
         }
         if self.context.planning() {
             self.plan_rebuilds().await;
+        } else {
+            self.follow_rebuilds().await;
         }
     }
 

@@ -73,10 +73,18 @@ impl Keyed {
                 list.fact(format!("{prefix}image"), image_id.into());
             }
             for (command, output) in findings.probes(member) {
-                list.probe(format!("probe `{}`", short_name(command)), output.into());
+                list.probe(format!("probe `{}`", short_name(command)), storable("", output.into()));
             }
-            for (name, _) in stage.needs.iter().filter(|(name, _)| !stage.mentions_stage(name)) {
-                if let Some((_, place)) = unit.upstream.iter().find(|(known, _)| known == name) {
+            for (name, _) in &stage.needs {
+                let needed = unit.upstream.iter().find(|(known, _)| known == name).map(|(_, place)| *place);
+                let is_read = |place: &Place| {
+                    stage.mentions_data_of(name)
+                        || rendered
+                            .reads
+                            .iter()
+                            .any(|read| *read == Read::Out(*place) || *read == Read::Record(place.unit))
+                };
+                if let Some(place) = needed.filter(|place| !is_read(place)) {
                     list.content(format!("stage {name}"), key_of(&upstream[&place.unit])?.hex());
                 }
             }
@@ -130,6 +138,10 @@ impl Keyed {
         list
     }
 
+    pub fn input_paths(&self) -> Digest {
+        Digest::of_parts(self.inputs.iter().map(|(path, _)| path.as_str()))
+    }
+
     pub fn lead(&self) -> &Spec {
         &self.rendered.specs[self.unit.trial.lead]
     }
@@ -139,7 +151,7 @@ impl Keyed {
         &self.rendered.specs[self.unit.trial.lead..]
     }
 
-    pub fn made(&self, context: &Context, hit: Hit) -> Arc<Made> {
+    pub fn made(&self, context: &Context, hit: Hit, failed: Vec<usize>) -> Arc<Made> {
         let identities = hit.outputs.iter().zip(self.planned_identities()).map(|(output, by_inputs)| match by_inputs {
             Some(identity) => identity,
             // The link's text stays the same when what it leads to changes; the key does not.
@@ -147,6 +159,7 @@ impl Keyed {
             None => output.digest,
         });
         Arc::new(Made {
+            failed,
             key: self.key,
             identities: identities.collect(),
             folder: context.store.attempt(hit.attempt),
@@ -189,8 +202,9 @@ fn identity(dep: &Dep, place: Place) -> Option<Digest> {
 
 /// A field that is not set adds nothing, so a field that a later `pipe` gains leaves old keys as they are.
 fn add_fields(list: &mut Ingredients, prefix: &str, stage: &Stage, spec: &Spec) {
-    let mut field =
-        |name: &str, value: Option<String>| value.map(|value| list.rendered([prefix, name].concat(), value));
+    let mut field = |name: &str, value: Option<String>| {
+        value.map(|value| list.rendered([prefix, name].concat(), storable(name, value)))
+    };
     field("kind", (stage.kind != Kind::Task).then(|| stage.kind.name().into()));
     match &spec.run {
         Some(Command::Script(script)) => field("run", Some(script.clone())),
@@ -198,33 +212,30 @@ fn add_fields(list: &mut Ingredients, prefix: &str, stage: &Stage, spec: &Spec) 
     };
     field("gpus", (spec.gpus > 0).then(|| spec.gpus.to_string()));
     field("port", spec.port.map(|port| port.to_string()));
-    field("url", spec.url.as_ref().map(|url| environment::redacted("", url, &[]).into_owned()));
+    field("url", spec.url.clone());
     field("ready", spec.ready.as_ref().filter(|ready| ready.has_condition()).map(|ready| json!(ready).to_string()));
     field("between", spec.between.as_ref().map(|command| json!(command).to_string()));
     field("container", spec.container.as_ref().map(|container| json!([container.mounts, container.args]).to_string()));
     for (name, value) in &spec.env {
-        field(&format!("env.{name}"), Some(storable(name, value)));
+        field(&format!("env.{name}"), Some(value.clone()));
     }
     for (name, fact) in spec.receipt.iter().collect::<std::collections::BTreeMap<_, _>>() {
         field(&format!("receipt.{name}"), Some(fact.to_string()));
     }
     for (name, value) in environment::passed(spec) {
-        list.fact(format!("{prefix}${name}"), storable(&name, &value));
+        list.fact(format!("{prefix}${name}"), storable(&name, value));
     }
 }
 
-/// Ingredients are stored, so a value that holds a credential enters as its digest.
-fn storable(name: &str, value: &str) -> String {
-    if environment::redacted(name, value, &[]) == value {
-        value.into()
-    } else {
-        format!("***{}", Digest::of(value).short())
-    }
+/// Ingredients are stored, so a credential in one is masked, and a digest stands for it.
+fn storable(name: &str, value: String) -> String {
+    let redacted = environment::redacted(name, &value, &[]);
+    if redacted == value { value } else { format!("{redacted} {}", Digest::of(&value).short()) }
 }
 
 /// Without folders, which differ between runs that should be compared.
 fn short_name(command: &Command) -> String {
-    let text = command.text();
+    let text = environment::redacted("", &command.text(), &[]).into_owned();
     let words = text.split_whitespace().map(|word| word.trim_matches('\'').rsplit('/').next().unwrap_or(word));
     words.collect::<Vec<_>>().join(" ").chars().take(60).collect()
 }

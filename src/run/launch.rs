@@ -93,14 +93,17 @@ impl<'a> Launcher<'a> {
             // The image knows no user with the caller's id, and Python asks for a name.
             env.entry("USER".into()).or_insert_with(|| "pipe".into());
         }
-        match site.gpus {
-            Some([]) => {
-                env.extend(["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"].map(|name| (name.into(), String::new())))
+        if site.gpus == Some(&[]) {
+            env.extend(["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"].map(|name| (name.into(), String::new())));
+        }
+        // Before the lease and the private folders, which no `PREFIX_*` may undo.
+        env.extend(environment::passed(spec));
+        if let Some(gpus) = site.gpus.filter(|gpus| !gpus.is_empty()) {
+            env.extend(Inventory::visibility(vendor, gpus));
+            if contained.is_some() && vendor == Vendor::Nvidia && !self.context.on_slurm() {
+                // Docker gives the container only the leased devices, numbered from 0.
+                env.remove("CUDA_VISIBLE_DEVICES");
             }
-            // Docker gives the container only the leased devices, numbered from 0.
-            Some(_) if contained.is_some() && vendor == Vendor::Nvidia && !self.context.on_slurm() => {}
-            Some(gpus) => env.extend(Inventory::visibility(vendor, gpus)),
-            None => {}
         }
         // A `pipe` that this stage starts inherits its hold by taking its locks in a folder of its own.
         let private = [
@@ -109,7 +112,7 @@ impl<'a> Launcher<'a> {
             ("PIPE_HOST_DIR", scratch.join("host")),
         ];
         env.extend(private.map(|(name, path)| (name.to_owned(), path.into_string())));
-        env.extend(environment::passed(spec).chain(spec.env.clone()).chain(environment::secrets(spec)));
+        env.extend(spec.env.clone().into_iter().chain(environment::secrets(spec)));
 
         let argv = match command {
             Command::Script(script) if script.len() > LONGEST_ARGUMENT => {

@@ -11,6 +11,7 @@ mod attempt;
 mod context;
 mod dispatch;
 mod key;
+mod keying;
 mod launch;
 mod outcome;
 mod probe;

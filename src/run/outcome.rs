@@ -136,7 +136,7 @@ fn add_record(
 
 /// `trees` is empty if no output is kept.
 pub fn cached(context: &Context, keyed: &Keyed, hit: Hit, trees: &[Tree]) -> Settled {
-    let (made, lead) = (keyed.made(context, hit), keyed.unit.trial.lead);
+    let (made, lead) = (keyed.made(context, hit, Vec::new()), keyed.unit.trial.lead);
     let mut records = keyed_records(context, keyed, Status::Cached);
     records[..lead].iter_mut().for_each(|record| record.status = Status::Unneeded);
     records[lead].saved_seconds = Some(made.hit.took_ms as f64 / 1000.0);
@@ -156,7 +156,8 @@ pub fn ran(context: &Context, keyed: &Keyed, ran: Ran, reason: String, earlier: 
         .for_each(|record| record.reason = Some(reason.clone()));
     (records[lead].reason, records[lead].earlier_tries) = (Some(reason), earlier);
     let Ok(hit) = ran.result else { return Settled { dep: Dep::Failed, records } };
-    let made = keyed.made(context, hit);
+    let failed = ran.members[lead..].iter().enumerate().filter(|(_, member)| member.error.is_some());
+    let made = keyed.made(context, hit, failed.map(|(output, _)| output).collect());
     add_outputs(context, keyed, &made, &ran.trees, &mut records);
     Settled { dep: Dep::Made(made), records }
 }
@@ -168,6 +169,18 @@ pub fn failed_try(context: &Context, keyed: &Keyed, ran: &Ran, number: usize) ->
     let failed = EarlierTry { stage: id, error: error.unwrap_or_default(), record };
     context.progress.say(&format!("retry   {}  try {number}: {} {}", keyed.unit.id(), failed.stage, failed.error));
     failed
+}
+
+/// A failed build's own logs are worth keeping; half of an environment is not.
+fn is_small(out: &camino::Utf8Path) -> bool {
+    const MOST_FILES: usize = 1000;
+    let sizes: Vec<_> = walkdir::WalkDir::new(out)
+        .into_iter()
+        .flatten()
+        .take(MOST_FILES)
+        .filter_map(|item| Some(item.metadata().ok()?.len()))
+        .collect();
+    sizes.len() < MOST_FILES && sizes.iter().sum::<u64>() < 64 << 20
 }
 
 /// Also saves the attempt's logs, and then removes an attempt that failed.
@@ -196,7 +209,15 @@ fn member_records(context: &Context, keyed: &Keyed, ran: &Ran, name: &str) -> Ve
     records[lead].data.clone_from(&ran.failed_data);
     if let Some(attempt) = ran.attempt {
         let failed = ran.result.is_err();
-        add_record(context, keyed, attempt, name, failed && keeps(keyed, 0, ran.failed_data.as_ref()), &mut records);
+        add_record(
+            context,
+            keyed,
+            attempt,
+            name,
+            failed
+                && (keeps(keyed, 0, ran.failed_data.as_ref()) || is_small(&context.store.attempt(attempt).join("out"))),
+            &mut records,
+        );
         if failed {
             context.store.discard(attempt);
         }

@@ -61,8 +61,7 @@ impl Prober {
             return Ok(Some(Findings::default()));
         }
         let rendered = Arc::new(
-            render::render(context.graph, unit, upstream, None, Mode::Probe)
-                .map_err(|problems| problems.to_string())?,
+            render::render(context.graph, unit, upstream, None, Mode::Probe).map_err(|problems| problems.cause())?,
         );
         let mut findings = Findings::default();
         for (member, spec) in rendered.specs.iter().enumerate() {

@@ -58,14 +58,21 @@ impl Receipt<'_> {
         let hide = |name: &str, value: &mut String| {
             *value = redacted(name, value, secrets).into_owned();
         };
-        let seen = self.process.iter_mut().map(|seen| (&mut seen.argv, &mut seen.env));
-        for (argv, env) in seen.chain([(&mut self.argv, &mut self.env)]) {
+        let seen = self.process.iter_mut().map(|seen| &mut seen.env);
+        for env in seen.chain([&mut self.env]) {
             env.retain(|name, _| !secret_names.contains(name));
             env.iter_mut().for_each(|(name, value)| hide(name, value));
-            argv.iter_mut().for_each(|word| hide("", word));
         }
-        self.url.iter_mut().for_each(|url| hide("", url));
+
         let path = folder.join("receipt.json");
-        std::fs::write(&path, serde_json::to_vec_pretty(&self)?).with_context(|| format!("cannot write {path}"))
+        // A short secret would match the receipt's own numbers and names.
+        let escaped: Vec<_> = secrets
+            .iter()
+            .filter(|secret| secret.len() >= 6)
+            .map(|secret| json!(secret).to_string())
+            .map(|quoted| quoted[1..quoted.len() - 1].to_owned())
+            .collect();
+        std::fs::write(&path, &*redacted("", &serde_json::to_string_pretty(&self)?, &escaped))
+            .with_context(|| format!("cannot write {path}"))
     }
 }

@@ -7,6 +7,7 @@ use pipe_cache::Condition;
 use super::dispatch::{on_pool, on_thread};
 use super::{Engine, probe};
 use crate::graph::{Unit, UnitId};
+use crate::process::cancel;
 use crate::render::{self, Dep, Mode};
 
 impl Engine {
@@ -33,29 +34,58 @@ impl Engine {
         }
     }
 
-    /// Tries the `valid_while` of each cached dep. Returns whether any had to be rebuilt.
+    /// Tries the `valid_while` of each cached dep, and of what those point into. Returns whether a dep was rebuilt.
     pub(super) async fn validate_deps(&'static self, unit: &Unit) -> bool {
         let mut rebuilt = false;
         for &dep in &unit.deps {
-            let Some(before) = self.made(dep).filter(|_| {
-                self.context.graph.units[dep].trial.members.iter().any(|stage| stage.field("valid_while").is_some())
-            }) else {
-                continue;
-            };
-            let repair = self.slots.borrow_mut()[dep].repair.get_or_insert_default().clone();
-            let _repairing = repair.lock().await;
-            let unvalidated = self.slots.borrow_mut()[dep].unvalidated.take();
-            if let Some((keyed, made)) = unvalidated.zip(self.made(dep)) {
-                let (context, attempt) = (self.context, made.hit.attempt);
-                if !context.store.is_evicted(attempt)
-                    && !on_thread(move || probe::is_still_valid(context, &keyed, &made)).await
-                {
-                    Box::pin(self.settle(dep, Some((attempt, "its valid_while failed".into())))).await;
-                }
-            }
-            rebuilt |= self.made(dep).is_none_or(|now| now.hit.attempt != before.hit.attempt);
+            rebuilt |= self.validate(dep).await;
         }
         rebuilt
+    }
+
+    async fn validate(&'static self, id: UnitId) -> bool {
+        let (context, unit, Some(before)) = (self.context, &self.context.graph.units[id], self.made(id)) else {
+            return false;
+        };
+        for &dep in &unit.deps {
+            if self.made(dep).is_some_and(|made| before.hit.points_into.contains(&made.hit.attempt)) {
+                Box::pin(self.validate(dep)).await;
+            }
+        }
+        if !unit.trial.members.iter().any(|stage| stage.field("valid_while").is_some()) {
+            return false;
+        }
+        let repair = self.slots.borrow_mut()[id].repair.get_or_insert_default().clone();
+        let _repairing = repair.lock().await;
+        let unvalidated = self.slots.borrow_mut()[id].unvalidated.take();
+        if let Some((keyed, made)) = unvalidated.zip(self.made(id)) {
+            let attempt = made.hit.attempt;
+            let works = context.store.is_evicted(attempt)
+                || on_thread(move || probe::is_still_valid(context, &keyed, &made)).await;
+            if !works && !cancel::requested() {
+                context.store.condemn(attempt);
+                Box::pin(self.settle(id, Some((attempt, "its valid_while failed".into())))).await;
+            }
+        }
+        self.made(id).is_none_or(|now| now.hit.attempt != before.hit.attempt)
+    }
+
+    /// A rebuilt output may have other bytes. Whatever hit on the old ones is settled again, so that one run's results
+    /// never come from two builds.
+    pub(super) async fn follow_rebuilds(&'static self) {
+        while !self.resettled.borrow().is_empty() && !cancel::requested() {
+            let mut changed = self.resettled.take();
+            for (id, unit) in self.context.graph.wanted() {
+                let Some(made) = self.made(id).filter(|_| unit.deps.iter().any(|dep| changed.contains(dep))) else {
+                    continue;
+                };
+                if self.key(id).await.is_ok_and(|keyed| keyed.key != made.key) {
+                    self.settle(id, None).await;
+                    changed.insert(id);
+                    self.resettled.borrow_mut().remove(&id);
+                }
+            }
+        }
     }
 
     /// Rebuilds the evicted outputs that a unit's probes may read; after a probe has failed, the damaged ones too.
@@ -75,7 +105,7 @@ impl Engine {
             };
             if self.context.store.is_evicted(made.hit.attempt) {
                 self.rebuild(dep, "evicted".into()).await;
-            } else if after_failure {
+            } else if after_failure && !self.validate(dep).await {
                 self.rebuild(dep, "its cached output was damaged".into()).await;
             }
             rebuilt |= self.made(dep).is_some_and(|now| now.hit.attempt != made.hit.attempt);

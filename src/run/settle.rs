@@ -2,16 +2,15 @@
 
 use std::sync::Arc;
 
-use pipe_cache::{AttemptId, Condition, Hit, Tree};
+use pipe_cache::{AttemptId, Condition, Hit};
 
 use super::attempt::{self, Attempted, Ran, Reuse};
-use super::dispatch::{cancelled, on_pool, on_thread};
-use super::key::{Keyed, Parts};
+use super::dispatch::{on_pool, on_thread};
 use super::outcome::{self, Settled};
-use super::{Context, Engine};
+use super::{Context, Engine, Keyed};
 use crate::graph::{Unit, UnitId};
 use crate::process::cancel;
-use crate::render::{self, Dep, Mode, Read, Upstream};
+use crate::render::{Dep, Upstream};
 use crate::results::{EarlierTry, Status};
 
 /// A cached attempt that cannot be used, and why.
@@ -24,7 +23,9 @@ impl Engine {
     pub(super) async fn settle(&'static self, id: UnitId, spoiled: Option<Spoiled>) {
         let settled = self.produce(id, spoiled).await;
         self.context.progress.settled(&self.context.graph.units[id], &settled.records, self.context);
-        self.slots.borrow_mut()[id].settled = Some(settled);
+        if self.slots.borrow_mut()[id].settled.replace(settled).is_some() {
+            self.resettled.borrow_mut().insert(id);
+        }
     }
 
     pub(super) fn upstream(&self, unit: &Unit) -> Arc<Upstream> {
@@ -39,8 +40,8 @@ impl Engine {
 
     async fn produce(&'static self, id: UnitId, mut spoiled: Option<Spoiled>) -> Settled {
         let (context, unit) = (self.context, &self.context.graph.units[id]);
-        // A rebuild is for a unit that is under way, so the run will not fall quiet for it.
-        let mut has_turn = spoiled.is_some();
+        // Only a unit's first settling waits for the run to fall quiet: a rebuild is for a unit that is under way.
+        let mut has_turn = self.slots.borrow()[id].settled.is_some();
         let mut earlier: Vec<EarlierTry> = Vec::new();
         let mut looks = 0;
         loop {
@@ -107,83 +108,6 @@ impl Engine {
                 }
             }
         }
-    }
-
-    /// For a job, whose deps were settled by the run that submitted it.
-    pub async fn key_given(&'static self, id: UnitId, upstream: &Upstream) -> anyhow::Result<Keyed> {
-        for (dep, settled) in upstream {
-            self.slots.borrow_mut()[*dep].settled = Some(Settled { dep: settled.clone(), records: Vec::new() });
-        }
-        self.key(id).await.map_err(|settled| {
-            anyhow::anyhow!("{}", settled.records.into_iter().find_map(|record| record.error).unwrap_or_default())
-        })
-    }
-
-    /// Fails with the unit's end if it has no key: blocked, cancelled, failed, or unknown to a plan.
-    async fn key(&'static self, id: UnitId) -> Result<Keyed, Settled> {
-        let (context, unit) = (self.context, &self.context.graph.units[id]);
-        let end = |status, text: String| {
-            outcome::without_attempt(context, unit, if cancel::requested() { Status::Cancelled } else { status }, text)
-        };
-        let checked = self.slots.borrow_mut()[id].rendered.take();
-        if cancel::requested() {
-            return Err(end(Status::Cancelled, String::new()));
-        }
-        let has_probes = unit.trial.members.iter().any(|stage| stage.field("probes").is_some());
-        if has_probes && !context.planning() {
-            self.restore_for_probes(unit, false).await;
-        }
-        let mut upstream = self.upstream(unit);
-        let failed = |dep: &UnitId| matches!(upstream[dep], Dep::Failed);
-        let blocked_by = |dep: UnitId| {
-            let was_cancelled = self.slots.borrow()[dep].settled.as_ref().is_some_and(Settled::was_cancelled);
-            end(
-                if was_cancelled { Status::Cancelled } else { Status::Blocked },
-                format!("needs {}", context.graph.units[dep].id()),
-            )
-        };
-        if let Some(dep) = unit.upstream.iter().map(|(_, place)| place.unit).find(failed) {
-            return Err(blocked_by(dep));
-        }
-        let failed_point = unit.deps.iter().copied().find(failed);
-        if let Some(dep) =
-            failed_point.filter(|_| !checked.as_ref().is_none_or(|rendered| rendered.specs[unit.trial.lead].partial))
-        {
-            return Err(blocked_by(dep));
-        }
-        let mut findings = self.prober.findings(unit, &upstream).await;
-        if findings.is_err() && !context.planning() && self.restore_for_probes(unit, true).await {
-            upstream = self.upstream(unit);
-            findings = self.prober.findings(unit, &upstream).await;
-        }
-        let maybe = |upstream: &Upstream| outcome::maybe(context, unit, upstream);
-        let findings = findings.map_err(|error| end(Status::Failed, error))?.ok_or_else(|| maybe(&upstream))?;
-        let rendered = match checked.filter(|rendered| !rendered.incomplete) {
-            Some(rendered) => rendered,
-            None => render::render(context.graph, unit, &upstream, Some(&findings.probed), Mode::Key)
-                .map_err(|problems| end(Status::Failed, problems.to_string()))?,
-        };
-        if rendered.incomplete {
-            return Err(maybe(&upstream));
-        }
-        let mut inputs = Vec::new();
-        for read in &rendered.reads {
-            let Read::File(path) = read else { continue };
-            let tree = match Tree::of_input_if_quick(path, &context.memo) {
-                Some(tree) => tree,
-                None => {
-                    let path = path.clone();
-                    tokio::select! {
-                        tree = on_pool(move || Tree::of_input(&path, &context.memo, &context.own_folders)) => tree.map_err(|error| end(Status::Failed, error.to_string()))?,
-                        () = cancelled() => return Err(end(Status::Cancelled, String::new())),
-                    }
-                }
-            };
-            inputs.push((path.clone(), tree));
-        }
-
-        Keyed::new(context, id, Parts { upstream: upstream.clone(), findings, rendered, inputs })
-            .ok_or_else(|| maybe(&upstream))
     }
 
     fn why_forced(&self, keyed: &Keyed) -> Option<String> {

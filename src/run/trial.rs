@@ -58,6 +58,7 @@ pub struct Trial<'a> {
     launcher: &'a Launcher<'a>,
     line: &'a Line<'a>,
     running: Vec<Option<Launched<'a>>>,
+    since: Vec<Option<Instant>>,
     seen: Vec<Option<Seen>>,
     runs: Vec<MemberRun>,
 }
@@ -80,6 +81,7 @@ impl<'a> Trial<'a> {
             launcher,
             line,
             running,
+            since: vec![None; count],
             seen: vec![None; count],
             runs: vec![MemberRun::default(); count],
         };
@@ -138,7 +140,7 @@ impl<'a> Trial<'a> {
 
     fn start(&mut self, member: usize) -> Result<(), Stopped> {
         self.watch(Duration::ZERO)?;
-        self.runs[member].started = Some(Timestamp::now());
+        (self.runs[member].started, self.since[member]) = (Some(Timestamp::now()), Some(Instant::now()));
         self.launch(member).map_err(|error| Stopped::because(member, error))
     }
 
@@ -149,7 +151,7 @@ impl<'a> Trial<'a> {
         self.line.log_is_at(&self.keyed.unit.id_of(stage), log);
         let Some(command) = &spec.run else {
             let mut said = String::new();
-            let was_used = !context.used_urls.lock().unwrap().insert(live.url.clone());
+            let was_used = context.used_urls.lock().unwrap().contains(&live.url);
             if let Some(between) = spec.between.as_ref().filter(|_| was_used) {
                 self.line.phase(&format!("preparing {} for the next trial", stage.name));
                 let site = Site { folder: Some(out), ..Site::default() };
@@ -176,9 +178,12 @@ impl<'a> Trial<'a> {
         if !processes.is_empty() || !limit.is_zero() {
             Process::wait_any(&mut processes, limit);
         }
-        let ended =
-            |member: usize| Some((member, self.exit(member).filter(|_| self.stage(member).kind == Kind::Service)?));
-        match (0..self.specs.len()).find_map(ended) {
+        let services =
+            || self.running.iter().enumerate().filter(|(member, _)| self.stage(*member).kind == Kind::Service);
+        for (member, _) in services().filter(|(_, launched)| launched.is_some()) {
+            self.ensure_in_time(member)?;
+        }
+        match services().find_map(|(member, launched)| Some((member, launched.as_ref()?.process.command_exit()?))) {
             // A batch system signals every process of a job at once.
             _ if cancel::requested() => Err(Stopped::Cancelled),
             Some((member, Exit::Fault(error))) => Err(Stopped::Failed { member, error: error.clone() }),
@@ -186,6 +191,16 @@ impl<'a> Trial<'a> {
                 let when = if self.runs[member].ready.is_some() { "during its trial" } else { "before it was ready" };
                 Err(Stopped::Failed { member, error: format!("{exit} {when}") })
             }
+            None => Ok(()),
+        }
+    }
+
+    fn ensure_in_time(&self, member: usize) -> Result<(), Stopped> {
+        match self.specs[member].timeout.zip(self.since[member]).filter(|(limit, since)| since.elapsed() > *limit) {
+            Some((limit, _)) => Err(Stopped::Failed {
+                member,
+                error: format!("timed out after {}", units::duration(limit.as_secs_f64())),
+            }),
             None => Ok(()),
         }
     }
@@ -233,7 +248,7 @@ impl<'a> Trial<'a> {
     }
 
     fn await_end(&mut self, member: usize) -> Result<(), Stopped> {
-        let (start, mut looked) = (Instant::now(), Instant::now());
+        let mut looked = Instant::now();
         let progress =
             self.running[member].as_ref().map(|launched| launched.process.supervisor().scratch().join("progress"));
         loop {
@@ -252,15 +267,10 @@ impl<'a> Trial<'a> {
                 }
                 (None, _) => {}
             }
-            if let Some(limit) = self.specs[member].timeout.filter(|limit| start.elapsed() > *limit) {
-                return Err(Stopped::Failed {
-                    member,
-                    error: format!("timed out after {}", units::duration(limit.as_secs_f64())),
-                });
-            }
+            self.ensure_in_time(member)?;
             if let Some(path) = progress.as_ref().filter(|_| looked.elapsed() > Duration::from_millis(250)) {
                 looked = Instant::now();
-                self.line.follow(path);
+                self.line.follow(path, &self.launcher.secrets);
             }
         }
     }
@@ -271,7 +281,8 @@ impl<'a> Trial<'a> {
             return Ok(());
         };
         let (spec, stage, context) = (&self.specs[member], self.stage(member), self.launcher.context);
-        let ended_itself = self.exit(member).is_some();
+        let ended_itself =
+            self.running[member].as_ref().is_some_and(|launched| launched.process.command_exit().is_some());
         let mut launched = self.running[member].take();
         let exit = launched.as_mut().map(|launched| launched.process.stop());
         let (ended, run) = (Timestamp::now(), &mut self.runs[member]);

@@ -168,7 +168,7 @@ impl Job<'_> {
                 Err(error) if !cancelled => self.line.phase(&format!("job {id}: {error}")),
                 Err(_) => return Ok(None),
                 Ok(jobs) => match jobs.iter().find(|job| job.id == id) {
-                    Some(job) if !job.has_ended() && progress.exists() => self.line.follow(&progress),
+                    Some(job) if !job.has_ended() && progress.exists() => self.line.follow(&progress, &[]),
                     Some(job) if job.state == "PENDING" && job.reason != "None" => {
                         self.line.phase(&format!("job {id} pending: {}", job.reason))
                     }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::graph::UnitId;
 use crate::host::Description;
 use crate::pipeline::source::{Snapshot, Sources};
-use crate::render::{self, Upstream};
+use crate::render::Upstream;
 use crate::run::{self, Attempted, Context, Engine, Options, Ran, Reuse, Role};
 
 #[derive(Serialize, Deserialize)]
@@ -47,8 +47,7 @@ pub fn carry_out(folder: &Utf8Path) -> anyhow::Result<ExitCode> {
         .context("another version of pipe submitted this job")?;
     anyhow::ensure!(order.format == Order::FORMAT, "another version of pipe submitted this job");
     let options = Options { gpus: None, ..order.options };
-    let checked =
-        render::check(&options.file, Sources::from_snapshot(order.sources), &options.choices, &options.targets)?;
+    let checked = options.check(Sources::from_snapshot(order.sources))?;
     let role = Role::Job { folder: folder.to_owned(), exclusive: order.exclusive };
     let context: &'static Context = Box::leak(Box::new(Context::new(checked.graph, options, role)?));
     let engine = Engine::new(context, checked.rendered);

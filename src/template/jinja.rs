@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
-use minijinja::machinery::{self, CodeGenerator, Instructions, ast};
+use minijinja::machinery::{self, CodeGenerator, Instruction, Instructions, ast};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Object, ObjectRepr, ValueKind};
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior, Value};
@@ -59,6 +59,12 @@ impl Object for Raw {
     }
 }
 
+/// A path written in the call of `file` itself, which starts from the template's own file whatever any param holds.
+#[derive(Debug)]
+pub struct LiteralPath(pub String);
+
+impl Object for LiteralPath {}
+
 /// A list is its items with spaces between, a table is JSON, and `none` is nothing.
 pub fn as_text(value: &Value) -> String {
     match value.kind() {
@@ -98,7 +104,20 @@ impl Template {
             generator.compile_stmt(&parsed);
             false
         };
-        Ok(Template { instructions: generator.finish().0, one_value })
+        let mut instructions = generator.finish().0;
+        for index in 1.. {
+            match (instructions.get(index - 1), instructions.get(index)) {
+                (Some(Instruction::LoadConst(path)), Some(Instruction::CallFunction("file" | "files", Some(1))))
+                    if path.as_str().is_some() =>
+                {
+                    let literal = Value::from_object(LiteralPath(path.to_string()));
+                    *instructions.get_mut(index - 1).expect("just read") = Instruction::LoadConst(literal);
+                }
+                (_, None) => break,
+                _ => {}
+            }
+        }
+        Ok(Template { instructions, one_value })
     }
 
     pub fn source(&self) -> &'static str {

@@ -6,7 +6,7 @@ mod shell;
 
 use minijinja::Value;
 
-pub use self::jinja::{Template, as_text};
+pub use self::jinja::{LiteralPath, Template, as_text};
 pub use self::mentions::{Mention, Mentioned};
 use crate::pipeline::source::At;
 use crate::pipeline::{self, Node, Problems};

@@ -24,9 +24,13 @@ pub fn mark(value: &Value) -> String {
                 let text = as_text(value);
                 marked.push_str(if kind == ValueKind::Number { NUMBER } else { TEXT });
                 // A captured block, or a macro's result, holds marks of its own.
-                let mut pieces = text.split('\0');
-                marked.extend(pieces.next());
-                marked.extend(pieces.map(|piece| piece.trim_start_matches(['\u{1}', '\u{2}', '\u{3}'])));
+                for captured in text.split(END) {
+                    let mut pieces = captured.split('\0');
+                    marked.extend(pieces.next());
+                    marked.push_str(
+                        &pieces.map(|word| word.trim_start_matches(['\u{1}', '\u{2}'])).collect::<Vec<_>>().join(" "),
+                    );
+                }
             }
         }
     }
@@ -71,6 +75,8 @@ struct Scanner<'a> {
     delimiters: Vec<String>,
     /// Bash evaluates even quoted words as arithmetic after `let`, beside `-eq` in `[[ ]]`, and in `name[...]=`.
     command: Command,
+    /// The commands around each open `$( )`.
+    outer: Vec<Command>,
     any_text: bool,
 }
 
@@ -131,6 +137,7 @@ impl Scanner<'_> {
         if found {
             self.copy(token.len());
             self.stack.push(within);
+            self.outer.extend((within == COMMANDS).then(|| std::mem::take(&mut self.command)));
         }
         found
     }
@@ -241,7 +248,10 @@ impl Scanner<'_> {
         match (c, self.top()) {
             ('(', Within::Commands { parentheses, .. }) => *parentheses += 1,
             (')', Within::Commands { parentheses: parentheses @ 1.., .. }) => *parentheses -= 1,
-            (')', Within::Commands { cases: 0, .. }) if nested => drop(self.stack.pop()),
+            (')', Within::Commands { cases: 0, .. }) if nested => {
+                self.stack.pop();
+                self.command = self.outer.pop().unwrap_or_default();
+            }
             ('[', _) => self.command.text_in_brackets = false,
             (';' | '&' | '|' | '\n', _) => {
                 self.command = Command { in_test: self.command.in_test, ..Command::default() }
@@ -267,7 +277,7 @@ impl Scanner<'_> {
             ("esac", Some(Within::Commands { cases: cases @ 1.., .. })) if starts_command => *cases -= 1,
             ("[[", _) => self.command = Command { in_test: true, ..Command::default() },
             ("]]", _) => self.command = Command::default(),
-            ("let", _) if starts_command => self.command.evaluates = true,
+            ("let" | "unset", _) if starts_command => self.command.evaluates = true,
             ("-eq" | "-ne" | "-lt" | "-le" | "-gt" | "-ge" | "-v", _) if self.command.in_test => {
                 self.command.evaluates = true
             }
@@ -313,7 +323,8 @@ impl Scanner<'_> {
                 _ => {}
             }
         }
-        if self.script.trim_end_matches([' ', '"', '\'']).ends_with(">&") {
+        // Bash expands the word after `>&` twice.
+        if self.script.rsplit_once(">&").is_some_and(|(_, word)| !word.trim_start_matches(' ').contains(is_boundary)) {
             return Err("after >&");
         }
         let word_so_far = self.script.rsplit(is_boundary).next().unwrap_or_default();
@@ -367,6 +378,7 @@ mod tests {
             ": <<-'E F' <<G\n\t\"\n\tE F\n'\nG\nprintf %s @",
             ": $((1 << 2)) ${#} \\' `: \"'\"` $(:)#'\n'; printf %s @",
             "cat <<< @",
+            "[[ $(printf %s @ | wc -c) -gt 0 ]] && printf %s @ 2>&1",
             "[[ 1 -eq 1 && @ != '' ]] && printf %s @",
         ];
         let pieces = [
@@ -415,6 +427,8 @@ mod tests {
             "[[ @ -eq 5 ]] && echo 5",
             "[[ 5 -eq \"@\" ]] && echo 5",
             "a[@]=5; echo ${a[5]}",
+            "unset x@; echo 5",
+            "echo 5; false && echo >& /dev/@ || :",
         ];
         for place in places {
             assert!(script(place, "x").is_err(), "{place}");

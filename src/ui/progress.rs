@@ -156,8 +156,8 @@ impl Line<'_> {
     }
 
     /// Shows the last line of a stage's `$PIPE_PROGRESS`: plain text, or `{"phase": ..., "done": N}`.
-    pub fn follow(&self, path: &Utf8Path) {
-        let last = crate::results::log::tail(path, 1);
+    pub fn follow(&self, path: &Utf8Path, secrets: &[String]) {
+        let last = crate::process::mask::text(&crate::results::log::tail(path, 1), secrets);
         match serde_json::from_str::<serde_json::Value>(&last).ok().filter(|report| report["phase"].is_string()) {
             Some(report) => self.show(report["phase"].as_str().unwrap_or_default(), report["done"].as_u64()),
             None if !last.is_empty() && !last.starts_with('{') => self.phase(&last),

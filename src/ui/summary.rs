@@ -44,7 +44,7 @@ pub fn counts(stages: &[&StageRecord]) -> String {
     let said = counts.into_iter().map(|(status, count)| {
         if status == Status::Run { format!("{count} to run") } else { format!("{count} {status}") }
     });
-    Some(said.collect::<Vec<_>>().join(", ")).filter(|text| !text.is_empty()).unwrap_or_else(|| "nothing to do".into())
+    Some(said.collect::<Vec<_>>().join(", ")).filter(|text| !text.is_empty()).unwrap_or_else(|| "no stage ended".into())
 }
 
 fn failures(stages: &[&StageRecord], folder: &Utf8Path) -> String {
