@@ -1,30 +1,29 @@
 //! The preset `attach`: against a real Dynamo frontend with its mock worker, and what it refuses.
 
 use std::net::TcpListener;
-use std::process::{Child, Command, Stdio};
+use std::process::Command;
 use std::time::Duration;
 
 use camino::Utf8Path;
 use serde_json::json;
 
+use crate::support::processes::Background;
 use crate::support::{Ended, Project, eventually};
 
 const PIPELINE: &str = r#"
     extends = "builtin:agentx"
-    params = { preset = "attach", tp = 2, mode = "smoke", duration = 4, served_model = "mock", framework = "dynamo-vllm" }
+    [params]
+    preset = "attach"
+    tp = 2
+    mode = "smoke"
+    duration = 4
+    served_model = "mock"
+    framework = "dynamo-vllm"
+    drain_interval = "200ms"
 "#;
 
-struct Process(Child);
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
-}
-
 /// A frontend and a worker that listen on loopback alone, and need no etcd or NATS.
-fn dynamo(python: &Utf8Path, model: &Utf8Path, state: &Utf8Path, [frontend, worker]: &[String; 2]) -> [Process; 2] {
+fn dynamo(python: &Utf8Path, model: &Utf8Path, state: &Utf8Path, [frontend, worker]: &[String; 2]) -> [Background; 2] {
     let start = |args: &[&str], env: &[(&str, &str)]| {
         let hosts = ["DYN_TCP_RPC_HOST", "DYN_TCP_RESPONSE_STREAM_HOST", "DYN_SYSTEM_HOST", "DYN_HTTP_HOST"];
         let mut command = Command::new(python);
@@ -33,8 +32,7 @@ fn dynamo(python: &Utf8Path, model: &Utf8Path, state: &Utf8Path, [frontend, work
         command.env("DYN_FILE_KV", state.join("dynamo")).env("HOME", state);
         // With no broker, event publishers listen on every interface.
         command.env("DYN_ZMQ_BROKER_URL", format!("xsub=ipc://{state}/xsub , xpub=ipc://{state}/xpub"));
-        let log = std::fs::File::options().create(true).append(true).open(state.join("dynamo.log")).unwrap();
-        Process(command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap())
+        Background::start(command)
     };
     [
         start(&["dynamo.frontend", "--http-port", frontend], &[]),
@@ -49,19 +47,18 @@ fn dynamo(python: &Utf8Path, model: &Utf8Path, state: &Utf8Path, [frontend, work
 #[ignore = "installs Dynamo"]
 fn a_dynamo_deployment_is_measured_and_drained() {
     let project = Project::with_lasting_cache();
-    let install =
-        r#"stages.dynamo = { uses = "python-env", with = { lock = "$FIXTURES/dynamo/lock.txt", python = "3.11" } }"#;
+    let install = r#"[stages]
+        dynamo = { uses = "python-env", with = { lock = "$FIXTURES/dynamo/lock.txt", python = "3.11" } }"#;
     project.write("p.toml", &format!("{PIPELINE}{install}"));
     let set_up = project.run(&["dynamo", "model", "dataset"]).ok();
     // Dynamo reads a worker's port as a signed 16-bit number, which the ports that the system hands out exceed.
     let mut free = (21_000..32_768).filter(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok());
     let ports = [(); 2].map(|()| free.next().unwrap().to_string());
     let (python, model) = (set_up.out("dynamo").join("bin/python"), set_up.out("model").join("snapshot"));
-    let mut deployment = dynamo(&python, &model, &project.scratch, &ports);
+    let deployment = dynamo(&python, &model, &project.scratch, &ports);
     let (url, http) = (format!("http://127.0.0.1:{}", ports[0]), pipe_stages::http::agent(Duration::from_secs(600)));
     eventually("Dynamo lists the model", || {
-        let alive = deployment.iter_mut().all(|process| process.0.try_wait().unwrap().is_none());
-        assert!(alive, "Dynamo ended:\n{}", project.read(project.scratch.join("dynamo.log")));
+        deployment.iter().map(Background::stderr).for_each(|log| assert!(!log.contains("Traceback"), "{log}"));
         let models =
             http.get(format!("{url}/v1/models")).call().and_then(|mut reply| reply.body_mut().read_to_string());
         models.is_ok_and(|models| models.contains("mock"))

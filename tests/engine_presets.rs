@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use crate::support::inferencex::{Layout, checkout, commit};
 use crate::support::serving::{SHA256_OF_ABC, receipt, stand_in_engines};
 use crate::support::{Ended, Project};
 
@@ -59,6 +60,56 @@ fn each_engine_gets_its_own_spelling_of_the_params() {
 fn data_parallel_replicas_are_leased_their_gpus() {
     let run = run(&project(), "vllm", &["tp=2", "server_args.data-parallel-size=2", "ep=4"]).ok();
     assert_eq!(run.stage("measure")["gpus"], 4);
+}
+
+#[test]
+fn a_recipe_gives_the_server_its_gpus_options_acceptance_and_draft_model() {
+    let project = project();
+    commit(&checkout(&project, Layout::E2e));
+    project.write(
+        "p.toml",
+        r#"
+        extends = "builtin:agentx"
+        stages.warmup.when = false
+        stages.probe = { kind = "measure", needs = ["server"], run = "true" }
+        stages.ask = { kind = "measure", needs = ["gate_server"], run = "true" }
+        [params]
+        gate = true
+        mode = "smoke"
+        model = "example/Tiny"
+        model_path = "model"
+        inferencex_repo = "$SCRATCH/work/ix"
+        inferencex_commit = "HEAD"
+        recipe = "tiny-fp8-h100-*"
+        server_env = { PYTHONPATH = "$SCRATCH/work/engines" }
+        "#,
+    );
+    // The command line and environment of the measured server, then of the accuracy gate's.
+    let servers = |preset: &str, sets: [&str; 2]| {
+        let run = project
+            .run(&["probe", "ask", "--preset", preset, "--gpus=0,1,2,3", "--set", sets[0], "--set", sets[1]])
+            .ok();
+        [("probe", "server"), ("ask", "gate_server")].map(|(stage, server)| {
+            let record = run.results().join(run.stage(stage)["record"].as_str().unwrap());
+            let receipt = project.read(record.join("services").join(server).join("receipt.json"));
+            let server: Value = serde_json::from_str(&receipt.replace(run.out("draft").as_str(), "DRAFT")).unwrap();
+            assert_eq!(server["gpus"].as_array().unwrap().len(), 4);
+            (line(&server), server["process"]["env"].clone())
+        })
+    };
+
+    let [(line, env), (_, gate_env)] = servers("sglang", ["conc=4", "variant=dram"]);
+    assert!(line.contains("--tensor-parallel-size 4 --pipeline-parallel-size 1 --expert-parallel-size 4"), "{line}");
+    assert!(line.ends_with("--speculative-num-steps 3 --enable-hierarchical-cache"), "{line}");
+    assert_eq!([&env["SGLANG_SIMULATE_ACC_LEN"], &env["NCCL_DEBUG"]], ["2.75", "WARN"]);
+    assert_eq!(gate_env.get("SGLANG_SIMULATE_ACC_LEN"), None);
+
+    let draft = r#"{ method = "mtp", num_speculative_tokens = 1, model = "HuggingFaceTB/SmolLM2-135M-Instruct" }"#;
+    let [(line, _), (gate_line, _)] = servers("vllm", ["conc=8", &format!("server_args.speculative-config={draft}")]);
+    assert!(line.contains("--tensor-parallel-size 1 --pipeline-parallel-size 1 --enable-expert-parallel"), "{line}");
+    let simulated = r#""DRAFT/snapshot","rejection_sample_method":"synthetic","synthetic_acceptance_length":1.5}"#;
+    assert!(line.contains("--data-parallel-size 4") && line.ends_with(simulated), "{line}");
+    assert!(gate_line.contains("DRAFT/snapshot") && !gate_line.contains("synthetic"), "{gate_line}");
 }
 
 #[test]

@@ -9,10 +9,11 @@ use ureq::Agent;
 use super::gauges::{self, Engine, Load};
 use super::{Deployment, flush};
 
-/// A request can be between two gauges, or two workers, for one reading.
+/// A gauge can lag, and a request can be between two workers.
 const IDLE_READINGS: u32 = 3;
 const UNKNOWN_READINGS: u32 = 10;
 const FLUSH_ATTEMPTS: u32 = 120;
+const FLUSH_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,8 +25,8 @@ pub struct Args {
     /// How long the requests may take to end
     #[arg(long, default_value = "30m", value_parser = duration)]
     timeout: Duration,
-    /// The pause between readings
-    #[arg(long, default_value = "1s", value_parser = duration)]
+    /// The pause between readings. Engines update their gauges between steps, so it should outlast a long prefill
+    #[arg(long, default_value = "10s", value_parser = duration)]
     interval: Duration,
 }
 
@@ -38,7 +39,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let http = crate::http::agent(Duration::from_secs(30));
     let done = wait(&http, &deployment, &args).and_then(|workers| {
         let mut to_flush = workers.iter().filter(|_| args.flush);
-        to_flush.try_for_each(|(url, engine)| empty_cache(&http, url, *engine, args.interval))
+        to_flush.try_for_each(|(url, engine)| empty_cache(&http, url, *engine, args.interval.min(FLUSH_PAUSE)))
     });
     if let Err(error) = done {
         eprintln!("error: {error:#}");
