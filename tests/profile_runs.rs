@@ -27,6 +27,24 @@ fn what_cannot_be_profiled_is_refused_before_anything_runs() {
 }
 
 #[test]
+fn a_failed_capture_keeps_the_measurement() {
+    let project = Project::with_lasting_cache();
+    // llama.cpp has no profiler, so it answers as a vLLM that was started without one does.
+    project.write(
+        "p.toml",
+        r#"
+        extends = "builtin:replay"
+        params = { profile = true, traces = "$FIXTURES/inputs/moon.jsonl#3", conc = 1 }
+        stages.profile.with.engine = "vllm"
+        "#,
+    );
+    let run = project.run(&["--set", &fresh(&project)]).exits(1).says("/start_profile answered 404");
+    assert_eq!(run.with_status("failed"), ["profile"]);
+    let rollup = &run.stage("rollup")["data"];
+    assert_eq!((&rollup["verdict"], &rollup["figures"]["requests"]), (&"diagnostic".into(), &3.into()));
+}
+
+#[test]
 #[ignore = "installs vLLM (6 GB)"]
 fn two_captures_of_real_vllm_are_on_time_and_leave_the_plain_measurement_cached() {
     let project = Project::with_lasting_cache();
@@ -34,7 +52,15 @@ fn two_captures_of_real_vllm_are_on_time_and_leave_the_plain_measurement_cached(
         "p.toml",
         r#"
         extends = ["builtin:agentx", "$FIXTURES/vllm-cpu/server.toml"]
-        params = { mode = "smoke", duration = 25, num_steps = 3, num_profiles = 2, start_seconds = 2, interval_seconds = 2 }
+        [params]
+        mode = "smoke"
+        duration = 25
+        num_steps = 3
+        num_profiles = 2
+        start_seconds = 2
+        interval_seconds = 2
+        # vLLM starts its profiler between two steps, and on a CPU a whole prefill takes seconds.
+        server_args = { enforce-eager = true, max-num-batched-tokens = 8, max-num-seqs = 4 }
         "#,
     );
     let fresh = fresh(&project);
@@ -55,8 +81,7 @@ fn two_captures_of_real_vllm_are_on_time_and_leave_the_plain_measurement_cached(
     let ((measured, first_trace, first_flush), (_, second_trace, _)) = (first, second);
     let lateness = [first_trace - (measured + 2.0), second_trace - (first_flush + 2.0)];
     eprintln!("the traces began {lateness:?} s after they were due");
-    // vLLM starts its profiler between two steps, and a step on a busy CPU can take a while.
-    assert!(lateness.iter().all(|late| (0.0..2.0).contains(late)), "{lateness:?}");
+    assert!(lateness.iter().all(|late| (0.0..1.0).contains(late)), "{lateness:?}");
 
     let plain = project.run(&["--set", &fresh]).ok();
     assert_eq!(plain.stage("rollup")["data"]["verdict"], "valid");
