@@ -40,7 +40,8 @@ impl<'a> Item<'a> {
         struct Args {
             correlation: Option<u64>,
         }
-        let number = |raw: Option<&RawValue>| raw.and_then(|raw| raw.get().parse().ok()).unwrap_or(0.0);
+        let number =
+            |raw: Option<&RawValue>| raw.and_then(|raw| raw.get().trim_matches('"').parse().ok()).unwrap_or(0.0);
         let args = self.args.filter(|_| self.cat == "kernel" || self.cat.starts_with("cuda_"));
         (self.ph == "X" && self.cat != "python_function").then(|| Event {
             thread: self.tid.map_or("", RawValue::get),

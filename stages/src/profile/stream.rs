@@ -17,6 +17,7 @@ const BLOCK: usize = 1 << 20;
 const PARTS_PER_BLOCK: usize = 16;
 /// A single event or header field.
 const LARGEST_VALUE: usize = 16 << 20;
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 const CUT_SHORT: &str = "it is cut short";
 
 #[derive(Debug, Default)]
@@ -71,6 +72,9 @@ impl Cursor {
             world_size: Option<usize>,
         }
         let (mut header, mut has_events) = (Header::default(), false);
+        if self.refill()? && self.buffer.starts_with(BYTE_ORDER_MARK) {
+            self.at = BYTE_ORDER_MARK.len();
+        }
         self.each(b'{', b'}', |cursor| {
             let key: String = cursor.value()?;
             cursor.expect(b':')?;
@@ -203,7 +207,7 @@ mod tests {
     use super::*;
 
     const TRACE: &str = r#" {"a": -1.5e+3, "traceEvents": [
-        {"args": {"s": "}, {}, {\"", "correlation": 7}, "ph": "X", "cat": "kernel", "name": "é\n", "ts": 1.25e2, "dur": 3},
+        {"args": {"s": "}, {}, {\"", "correlation": 7}, "ph": "X", "cat": "kernel", "name": "é\n", "ts": 1.25e2, "dur": "3"},
         {"ph": "M", "args": {"inner": [{}, {"ph": "X", "name": "nested"}, {"ph": "X", "name": "nested"}, {}]}},
         {"ph": "X", "name": "b"} , {"ph": "X", "name": "c"},{"ph": "X", "name": "d"}
       ], "more": [{}, {"ph": "X", "name": "outside"}, {}], "baseTimeNanoseconds": 123456789, "distributedInfo": {"rank": 3}}"#;
@@ -220,6 +224,12 @@ mod tests {
             assert_eq!(events[0], ("é\n".into(), 125.0, 3.0, Some(7)));
             assert_eq!(events[1..].iter().map(|event| &*event.0).collect::<String>(), "bcd", "{block_size}");
         }
+    }
+
+    #[test]
+    fn an_editors_byte_order_mark_and_line_ends_change_nothing() {
+        let saved = format!("\u{feff}{}", TRACE.replace('\n', "\r\n"));
+        assert_eq!(parse(saved.as_bytes(), BLOCK, |_| ()).unwrap().rank, Some(3));
     }
 
     #[test]
