@@ -54,13 +54,15 @@ fn an_engine_is_probed_inside_its_container_and_an_edit_to_its_mounted_source_is
         [stages]
         python = { uses = "conda-env", with.specs = ["python 3.12.*"] }
         server.with.program = "{{ stages.python.out }}/env/bin/python"
+        server.env.HOME = "{{ shared('test-home') }}"
         warmup.when = false
         measure = { kind = "measure", needs = ["server"], run = "true" }
         "#,
     );
     let image = format!("image={}", Image::name(&project));
+    let home = &receipt(&project.run(&["--set", &image]).ok(), "services/server")["process"]["env"]["HOME"];
+    assert!(home.as_str().unwrap().ends_with("test-home"), "{home}");
     let measured = || project.run(&["--set", &image]).ok().stage("measure")["status"] == "ran";
-    assert!(measured());
     assert!(!measured());
     project.write("engines/sglang/__init__.py", "PATCHED = True");
     assert!(measured());

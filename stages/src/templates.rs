@@ -3,7 +3,7 @@
 use anyhow::{Context, bail};
 use minijinja::value::{Kwargs, Serde};
 use minijinja::{Environment, Error, ErrorKind};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::inferencex::acceptance::without_simulation;
 use crate::options::Options;
@@ -18,6 +18,9 @@ pub fn add_template_functions(environment: &mut Environment) {
     });
     environment.add_function("acceptance", |settings: minijinja::Value, simulated: bool| {
         returned(|| if simulated { read(&settings) } else { without_simulation(read(&settings)?) })
+    });
+    environment.add_function("vllm_profiler", |profile: minijinja::Value, folder: &str| {
+        returned(|| Ok(vllm_profiler(&read(&profile)?, folder)))
     });
     environment.add_test("commit", crate::git::is_commit);
     environment.add_function("without_timing", |command: minijinja::Value| {
@@ -57,6 +60,25 @@ fn flags(layers: Vec<Value>, fixed: Value, reserved: Option<Vec<String>>, negate
     let mut first = Options::default();
     first.apply(&fixed)?;
     Ok([first.into_words(), options.into_words()].concat())
+}
+
+/// vLLM's options for a server stage's `profile` input. It takes the bound on a capture's steps only at launch.
+fn vllm_profiler(profile: &Value, folder: &str) -> Option<Value> {
+    let detailed = profile["detailed_annotations"] == true;
+    let mut config = json!({
+        "profiler": "torch",
+        "torch_profiler_dir": folder,
+        "max_iterations": profile.get("num_steps")?,
+        "ignore_frontend": true,
+        "torch_profiler_use_gzip": true,
+        "torch_profiler_record_shapes": true,
+        "torch_profiler_with_stack": detailed,
+    });
+    if detailed {
+        config["detailed_trace_annotation"] = true.into();
+        config["capture_torch_profiler"] = true.into();
+    }
+    Some(json!({ "profiler-config": config }))
 }
 
 #[cfg(test)]
