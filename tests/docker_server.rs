@@ -66,4 +66,7 @@ fn an_engine_is_probed_inside_its_container_and_an_edit_to_its_mounted_source_is
     assert!(!measured());
     project.write("engines/sglang/__init__.py", "PATCHED = True");
     assert!(measured());
+
+    std::fs::rename(project.dir.join("model"), project.dir.join("moved")).unwrap();
+    project.run(&["--set", &image, "--set", "model_path=moved"]).ok();
 }

@@ -88,11 +88,15 @@ impl Engine {
         }
     }
 
-    /// Rebuilds the evicted outputs that a unit's probes may read; after a probe has failed, the damaged ones too.
-    /// Returns whether any was rebuilt.
+    /// Rebuilds the evicted outputs that a unit's probes may read; after a probe has failed, the damaged and the no
+    /// longer valid ones too. Returns whether any was rebuilt.
     pub(super) async fn restore_for_probes(&'static self, unit: &'static Unit, after_failure: bool) -> bool {
         if matches!(self.context.role, super::Role::Job { .. }) {
             return false;
+        }
+        // A probe's container may mount what such an output points to.
+        if after_failure && self.validate_deps(unit).await {
+            return true;
         }
         let before = self.upstream(unit);
         let Ok(rendered) = render::render(self.context.graph, unit, &before, None, Mode::Probe) else { return false };
@@ -105,7 +109,7 @@ impl Engine {
             };
             if self.context.store.is_evicted(made.hit.attempt) {
                 self.rebuild(dep, "evicted".into()).await;
-            } else if after_failure && !self.validate(dep).await {
+            } else if after_failure {
                 self.rebuild(dep, "its cached output was damaged".into()).await;
             }
             rebuilt |= self.made(dep).is_some_and(|now| now.hit.attempt != made.hit.attempt);
