@@ -18,14 +18,14 @@ INSTRUCTION = "End your response with the answer on the last line, formatted as:
 
 
 class Chat(LocalChatCompletion):  # type: ignore[misc]
-    def parse_generations(self, outputs: Any, **_: Any) -> list[str]:
+    def parse_generations(self, outputs: dict[str, Any] | list[dict[str, Any]], **_: object) -> list[str]:
         """A reasoning model may leave its answer in the reasoning, with no content at all."""
         replies = outputs if isinstance(outputs, list) else [outputs]
         messages = [choice["message"] for reply in replies for choice in reply["choices"]]
         return [message.get("content") or message.get("reasoning_content") or "" for message in messages]
 
 
-def question(row: Any, place: str) -> dict[str, str]:
+def question(row: object, place: str) -> dict[str, str]:
     if not isinstance(row, dict) or not isinstance(row.get("question"), str) or "#### " not in str(row.get("answer")):
         sys.exit(f"{place} needs a `question`, and an `answer` that ends in `#### NUMBER`")
     return {"question": row["question"], "answer": row["answer"]}

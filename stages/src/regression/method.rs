@@ -173,11 +173,11 @@ mod tests {
     #[test]
     fn two_percent_noise_meets_both_error_rates() {
         let runs = std::env::var("SIMULATED_NIGHTS").map_or(2000, |count| count.parse().unwrap());
-        for nights in [14, 30] {
+        for nights in [5, 14, 30] {
             let (found, false_alarms) =
                 (share(runs, nights, &[0.02; 20], flags_a_drop), share(runs, nights, &[0.02; 20], any_alarm));
             println!("{nights} nights: found {found}, false alarms {false_alarms}");
-            assert!(found >= 0.95 && false_alarms < 0.02);
+            assert!(found >= if nights < 14 { 0.85 } else { 0.95 } && false_alarms < 0.02);
         }
     }
 
