@@ -69,8 +69,8 @@ fn difference_lines(points: &[PointChange]) -> Vec<String> {
     let shared: Vec<_> =
         all.filter(|difference| points.iter().all(|point| point.differences.contains(difference))).collect();
     let row = |place: String, difference: &Difference| {
-        let side = |value: &Option<String>| shortened(value.as_deref().unwrap_or("(absent)"));
-        vec![format!("{place}{}", difference.what), side(&difference.baseline), side(&difference.candidate)]
+        let sides = [&difference.baseline, &difference.candidate].map(|side| side.as_deref().unwrap_or("(absent)"));
+        [vec![format!("{place}{}", difference.what)], excerpts(sides).to_vec()].concat()
     };
     let mut rows: Vec<_> = shared.iter().map(|difference| row(String::new(), difference)).collect();
     for point in points {
@@ -83,14 +83,17 @@ fn difference_lines(points: &[PointChange]) -> Vec<String> {
     aligned(&rows, 0..0)
 }
 
-/// Keeps both ends, since versions and digests differ at the end. `--json` has the whole text.
-fn shortened(text: &str) -> String {
-    const END: usize = 24;
-    let letters: Vec<char> = text.chars().collect();
-    if letters.len() <= 2 * END + 1 {
-        return text.to_owned();
-    }
-    letters[..END].iter().chain(&['…']).chain(&letters[letters.len() - END..]).collect()
+/// Of long texts, the part around where they first differ. `--json` has them whole.
+fn excerpts(texts: [&str; 2]) -> [String; 2] {
+    const LENGTH: usize = 44;
+    let common = texts[0].chars().zip(texts[1].chars()).take_while(|(a, b)| a == b).count();
+    texts.map(|text| {
+        let count = text.chars().count();
+        let start = common.saturating_sub(LENGTH / 3).min(count.saturating_sub(LENGTH));
+        let dots = |is_cut| if is_cut { "…" } else { "" };
+        let part: String = text.chars().skip(start).take(LENGTH).collect();
+        format!("{}{part}{}", dots(start > 0), dots(start + LENGTH < count))
+    })
 }
 
 fn section(lines: &mut Vec<String>, title: &str, body: Vec<String>) {

@@ -81,6 +81,8 @@ fn labels(row: &Value) -> Params {
 fn sample(row: &Value) -> anyhow::Result<Sample> {
     let is_agentic = row["request_metrics"].is_object();
     ensure!(is_agentic || row["tput_per_gpu"].is_number(), "it has neither `request_metrics` nor `tput_per_gpu`");
+    let rate = &row["request_metrics"]["throughput"]["per_gpu"]["total_tput_tps"];
+    ensure!(rate.is_number() || rate.is_null(), "its throughput is {rate}, which is not a number");
     let mut sample = Sample {
         attempt: Some(blake3::hash(row.to_string().as_bytes()).to_string()),
         verdict: Some(Verdict::Valid),

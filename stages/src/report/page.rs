@@ -20,6 +20,7 @@ pub fn render(report: &Report) -> anyhow::Result<String> {
         "title": run.pipeline,
         "id": run.id,
         "status": run.status,
+        "on_cpu": run.params.get("device").is_some_and(|device| device == "cpu"),
         "about": about(report),
         "tiles": tiles(report, with_stage),
         "regressions": grouped(&run.regressions, |regression| &regression.point),

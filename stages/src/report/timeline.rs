@@ -1,10 +1,10 @@
-//! Where a run's time went: a row for each trial, and one for each other stage with all of its instances.
+//! Where a run's time went: a row for each trial, one for each other stage that ran, and one for the cached rest.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::outcome::Busy;
-use crate::runs::record::{Run, Stage, grouped};
+use crate::runs::record::{Run, Stage, distinct, grouped};
 
 const MOST_ROWS: usize = 150;
 const MOST_BARS: usize = 300;
@@ -48,12 +48,27 @@ pub fn of(run: &Run) -> Option<Timeline> {
         run.stages.iter().filter_map(|stage| Some(interval(run, stage)?[1])).fold(run.seconds, f64::max).max(0.001);
     let trials = grouped(&run.stages, |stage| stage.trial.as_ref().unwrap_or(&stage.id));
     let is_trial = |members: &[&Stage]| members.iter().any(|stage| stage.kind == "measure" || stage.kind == "service");
+    let is_cached_task = |members: &[&Stage]| !is_trial(members) && consumer(members).status == "cached";
+    let (cached, trials): (Vec<_>, Vec<_>) = trials.into_iter().partition(|members| is_cached_task(members));
     let rows =
         grouped(trials, |members| if is_trial(members) { &consumer(members).id } else { &consumer(members).name });
     let left_out = rows.len().saturating_sub(MOST_ROWS);
     let mut rows: Vec<Row> = rows.iter().take(MOST_ROWS).map(|instances| row(run, instances, length)).collect();
-    let start = |row: &Row| row.bars.first().map_or(-1.0, |bar| bar.left);
-    rows.sort_by(|a, b| start(a).total_cmp(&start(b)));
+    let last_start = |row: &Row| row.bars.iter().map(|bar| bar.left).fold(-1.0, f64::max);
+    rows.sort_by(|a, b| last_start(a).total_cmp(&last_start(b)));
+    if !cached.is_empty() {
+        let note = distinct(cached.iter().map(|members| consumer(members).name.as_str())).join(", ");
+        rows.insert(
+            0,
+            Row {
+                name: format!("cached ×{}", cached.len()),
+                bars: Vec::new(),
+                note,
+                cached: true,
+                total: String::new(),
+            },
+        );
+    }
 
     let steps =
         [0.001, 0.01, 0.05, 0.2, 1.0, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0, 600.0, 1800.0, 3600.0, 7200.0, 21600.0];
@@ -173,7 +188,7 @@ mod tests {
             { "name": "client", "id": "client", "kind": "task", "status": "cached", "taken": "1970-01-01T00:00:00Z" },
         ]});
         let rows = of(&serde_json::from_value(run).unwrap()).unwrap().rows;
-        assert_eq!((rows[0].name.as_str(), rows[0].note.as_str()), ("client", "cached, from 1970-01-01 00:00 UTC"));
+        assert_eq!((rows[0].name.as_str(), rows[0].note.as_str()), ("cached ×1", "client"));
         let bars: Vec<_> = rows[1].bars.iter().map(|bar| (bar.kind, bar.left, bar.width)).collect();
         assert_eq!(bars, [("idle", 10.0, 80.0), ("starting", 10.0, 20.0), ("measuring", 40.0, 40.0)]);
         assert_eq!(rows[1].total, "1 min 20 s");
