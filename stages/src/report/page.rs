@@ -152,8 +152,9 @@ fn sample(sample: &Sample) -> Value {
 fn receipt_view(stage: &str, receipt: &Value) -> Value {
     let list = |name: &str| receipt[name].as_array().into_iter().flatten();
     let argv: Vec<String> = list("argv").map(plain).collect();
-    let mut rows = Vec::new();
-    for name in ["image", "facts", "env", "host", "url", "exit"] {
+    let facts = receipt["facts"].as_object().into_iter().flatten();
+    let mut rows: Vec<_> = facts.map(|(name, value)| (name.clone(), receipt::without_keys(&plain(value)))).collect();
+    for name in ["image", "env", "host", "url", "exit"] {
         rows.extend(Facts::of_value(name, &receipt[name]).rows());
     }
     rows.extend(list("probes").map(|probe| (format!("probe {}", plain(&probe["command"])), plain(&probe["output"]))));
