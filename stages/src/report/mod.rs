@@ -71,7 +71,8 @@ fn write_page(report: &Report) -> anyhow::Result<Utf8PathBuf> {
         let mut file =
             tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o666)).tempfile_in(&report.run.dir)?;
         file.write_all(html.as_bytes())?;
-        Ok(drop(file.persist(&path)?))
+        file.persist(&path)?;
+        Ok(())
     };
     replace().with_context(|| format!("cannot write {path}"))?;
     Ok(path)
