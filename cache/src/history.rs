@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::Write;
+use std::sync::OnceLock;
 
 use camino::Utf8PathBuf;
 use rustc_hash::FxHashMap;
@@ -23,6 +24,7 @@ pub struct Past {
 /// As it stood when it was loaded. It is advice only, so errors in reading or writing it are ignored.
 pub struct History {
     path: Utf8PathBuf,
+    file: OnceLock<Option<File>>,
     by_instance: FxHashMap<String, Past>,
     by_stage: FxHashMap<String, Past>,
 }
@@ -31,7 +33,8 @@ impl History {
     pub fn load(store: &Store, pipeline: &str) -> Self {
         let path = store.bucket.join("history").join(Digest::of(pipeline).short());
         let text = std::fs::read_to_string(&path).unwrap_or_default();
-        let mut history = Self { path, by_instance: FxHashMap::default(), by_stage: FxHashMap::default() };
+        let mut history =
+            Self { path, file: OnceLock::new(), by_instance: FxHashMap::default(), by_stage: FxHashMap::default() };
         for past in text.lines().filter_map(|line| serde_json::from_str::<Past>(line).ok()) {
             history.by_stage.insert(past.stage.clone(), past.clone());
             history.by_instance.insert(past.instance.clone(), past);
@@ -54,8 +57,8 @@ impl History {
     }
 
     pub fn append(&self, past: &Past) {
-        let file = File::options().append(true).create(true).open(&self.path);
-        let _ = file.and_then(|mut file| file.write_all(line(past).as_bytes()));
+        let file = self.file.get_or_init(|| File::options().append(true).create(true).open(&self.path).ok());
+        let _ = file.as_ref().map(|mut file| file.write_all(line(past).as_bytes()));
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
-use std::sync::Mutex;
+use std::sync::{Mutex, MutexGuard, OnceLock};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use camino::Utf8PathBuf;
@@ -61,13 +61,22 @@ struct Table {
 #[derive(Default)]
 pub struct Memo {
     path: Option<Utf8PathBuf>,
-    table: Mutex<Table>,
+    /// Read on first use.
+    table: OnceLock<Mutex<Table>>,
 }
 
 impl Memo {
     /// A memo that is missing or unreadable is empty: that only costs reading the files.
     pub fn load(path: Utf8PathBuf) -> Self {
-        let bytes = std::fs::read(&path).unwrap_or_default();
+        Self { path: Some(path), table: OnceLock::new() }
+    }
+
+    fn table(&self) -> MutexGuard<'_, Table> {
+        self.table.get_or_init(|| Mutex::new(self.read())).lock().unwrap()
+    }
+
+    fn read(&self) -> Table {
+        let bytes = self.path.as_ref().and_then(|path| std::fs::read(path).ok()).unwrap_or_default();
         let (records, _) = bytes.strip_prefix(HEADER).unwrap_or_default().as_chunks::<RECORD_BYTES>();
         let digests = records.iter().map(|record| {
             let [device, inode, size, modified_ns, changed_ns] =
@@ -75,18 +84,18 @@ impl Memo {
             let digest = Digest(std::array::from_fn(|index| record[40 + index]));
             (Stamp { device, inode, size, modified_ns, changed_ns }, (digest, false))
         });
-        Self { path: Some(path), table: Mutex::new(Table { digests: digests.collect(), learned_bytes: 0 }) }
+        Table { digests: digests.collect(), learned_bytes: 0 }
     }
 
     pub(crate) fn get(&self, stamp: &Stamp) -> Option<Digest> {
-        let mut table = self.table.lock().unwrap();
+        let mut table = self.table();
         let (digest, used) = table.digests.get_mut(stamp)?;
         *used = true;
         Some(*digest)
     }
 
     pub(crate) fn insert(&self, stamp: Stamp, digest: Digest) {
-        let mut table = self.table.lock().unwrap();
+        let mut table = self.table();
         table.digests.insert(stamp, (digest, true));
         // Opening a file costs about as much as reading this much of it.
         table.learned_bytes += stamp.size + 16 * 1024;
@@ -94,7 +103,7 @@ impl Memo {
 
     /// Saves the memo if what it learned saves more reading than the memo itself costs.
     pub fn save(&self) {
-        let mut table = self.table.lock().unwrap();
+        let Some(mut table) = self.table.get().map(|table| table.lock().unwrap()) else { return };
         let Some(path) = self.path.as_ref().filter(|_| table.learned_bytes >= 256 * 1024) else { return };
         table.learned_bytes = 0;
         let (used, mut unused): (Vec<_>, Vec<_>) = table.digests.iter().partition(|(_, (_, used))| *used);

@@ -53,6 +53,11 @@ impl Item {
         })
     }
 
+    /// A plain file that is the root of its tree, not yet read.
+    pub fn of_file(metadata: &Metadata) -> Option<Self> {
+        Self::new(PathBuf::new(), metadata).filter(Self::is_file)
+    }
+
     pub fn size(&self) -> u64 {
         self.stamp.size
     }
@@ -93,11 +98,12 @@ impl Tree {
     }
 
     /// [`Tree::of_input`] for a file that needs no long read; `None` for anything else.
-    pub fn of_input_if_quick(path: &Utf8Path, memo: &Memo) -> Option<Self> {
-        let mut item = Item::new(PathBuf::new(), &path.metadata().ok()?).filter(Item::is_file)?;
+    /// A file that the caller has just `seen` is not looked at again.
+    pub fn of_input_if_quick(path: &Utf8Path, seen: Option<Item>, memo: &Memo) -> Option<Self> {
+        let mut item = seen.or_else(|| Item::of_file(&path.metadata().ok()?))?;
         item.digest = match memo.get(&item.stamp) {
             Some(digest) => digest,
-            None if item.size() <= SMALL_FILE => hash_file(path.as_std_path(), &item.stamp, memo, &|_| ()).ok()?,
+            None if item.size() <= SMALL_FILE => return Self::of_input(path, memo, &[]).ok(),
             None => return None,
         };
         Some(Self { items: vec![item] })
@@ -109,7 +115,11 @@ impl Tree {
     }
 
     pub(crate) fn watching(path: &Utf8Path, memo: &Memo, watcher: Watcher) -> Result<Self> {
-        Self::hash(path, list(path, false, &[])?, memo, watcher)
+        let items = list(path, false, &[])?;
+        let unsaved = Memo::default();
+        // Reading a few small files costs less than reading their memo.
+        let is_small = items.len() <= 4 && items.iter().all(|item| item.size() <= 64 * 1024);
+        Self::hash(path, items, if is_small { &unsaved } else { memo }, watcher)
     }
 
     fn hash(root: &Utf8Path, mut items: Vec<Item>, memo: &Memo, watcher: Watcher) -> Result<Self> {
@@ -238,11 +248,15 @@ mod tests {
         let before = Tree::of_input(&path, &memo, &[]).unwrap();
         memo.save();
         let memo = Memo::load(root.join("memo"));
-        assert_eq!(Tree::of_input_if_quick(&path, &memo).unwrap().digest(), before.digest(), "it is not read again");
+        assert_eq!(
+            Tree::of_input_if_quick(&path, None, &memo).unwrap().digest(),
+            before.digest(),
+            "it is not read again"
+        );
 
         std::fs::write(&path, vec![2; 2 << 20]).unwrap();
         std::fs::File::options().write(true).open(&path).unwrap().set_modified(modified).unwrap();
-        assert!(Tree::of_input_if_quick(&path, &memo).is_none());
+        assert!(Tree::of_input_if_quick(&path, None, &memo).is_none());
         assert_ne!(Tree::of_input(&path, &memo, &[]).unwrap().digest(), before.digest());
     }
 

@@ -11,26 +11,27 @@ use crate::{AttemptId, Store};
 pub struct Usage {
     /// Absent in a read-only cache, where no gc can run either.
     file: Option<File>,
-    gc_lock: Utf8PathBuf,
+    gc_lock: Option<File>,
     pending: Mutex<Vec<AttemptId>>,
 }
 
 impl Usage {
     /// The first line names the pipeline, so that gc can spare the latest run of each.
     pub fn start(store: &Store, pipeline: &str) -> Self {
-        let gc_lock = store.bucket.join("gc.lock");
-        let _no_gc = hold_off_gc(&gc_lock);
+        let gc_lock = open_gc_lock(&store.bucket.join("gc.lock")).ok();
         let path = store.bucket.join("uses").join(AttemptId::random().to_string());
-        let file = File::options().append(true).create_new(true).open(path).ok().inspect(|mut file| {
-            let _ = file.try_lock();
-            let _ = file.write_all(format!("{}\n", pipeline.escape_default()).as_bytes());
+        let file = without_gc(gc_lock.as_ref(), || {
+            File::options().append(true).create_new(true).open(path).ok().inspect(|mut file| {
+                let _ = file.try_lock();
+                let _ = file.write_all(format!("{}\n", pipeline.escape_default()).as_bytes());
+            })
         });
         Self { file, gc_lock, pending: Mutex::default() }
     }
 
     /// For a caller that only looks.
     pub fn none() -> Self {
-        Self { file: None, gc_lock: Utf8PathBuf::new(), pending: Mutex::default() }
+        Self { file: None, gc_lock: None, pending: Mutex::default() }
     }
 
     /// Costs no system call, and pins nothing until [`Usage::flush`].
@@ -43,9 +44,9 @@ impl Usage {
         let mut pending = self.pending.lock().unwrap();
         if let Some(mut file) = self.file.as_ref().filter(|_| !pending.is_empty()) {
             let lines: String = pending.drain(..).map(|attempt| format!("{attempt}\n")).collect();
-            let _no_gc = hold_off_gc(&self.gc_lock);
+
             // On a full disk the pin is lost, and an evicted input is then noticed and rebuilt.
-            let _ = file.write_all(lines.as_bytes());
+            let _ = without_gc(self.gc_lock.as_ref(), || file.write_all(lines.as_bytes()));
         }
     }
 }
@@ -60,6 +61,9 @@ pub(crate) fn open_gc_lock(path: &Utf8PathBuf) -> std::io::Result<File> {
     File::options().read(true).append(true).create(true).open(path)
 }
 
-fn hold_off_gc(path: &Utf8PathBuf) -> Option<File> {
-    open_gc_lock(path).ok().filter(|file| file.lock_shared().is_ok())
+fn without_gc<T>(lock: Option<&File>, work: impl FnOnce() -> T) -> T {
+    let _ = lock.map(File::lock_shared);
+    let done = work();
+    let _ = lock.map(File::unlock);
+    done
 }

@@ -73,8 +73,11 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         if found.len() > 1 {
             writeln!(stdout, "==> {} <==", log.id)?;
         }
+        if !log.path.exists() && log.path.with_file_name("receipt.json").exists() {
+            continue;
+        }
         let mut file =
-            File::open(&log.path).with_context(|| format!("{} wrote no log, or it has been evicted", log.id))?;
+            File::open(&log.path).with_context(|| format!("{} did not start, or its log has been evicted", log.id))?;
         loop {
             // A receipt is written when its stage has ended.
             let is_over = !(args.follow && log.is_live && is_running(&run) && log.path.exists())

@@ -13,7 +13,7 @@ pub type Variables = BTreeMap<String, String>;
 /// They say how to reach things and not what to do, so every stage gets them and no key holds them.
 #[rustfmt::skip]
 const ALWAYS: &[&str] = &[
-    "PATH", "HOME", "USER", "LOGNAME", "LANG", "LANGUAGE", "LC_*", "TZ", "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "PIPE_CACHE_DIR",
+    "PATH", "HOME", "SHELL", "USER", "LOGNAME", "LANG", "LANGUAGE", "LC_*", "TZ", "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "PIPE_CACHE_DIR",
     "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "all_proxy", "no_proxy",
     "SSL_CERT_FILE", "SSL_CERT_DIR", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "GIT_SSL_CAINFO", "SSH_AUTH_SOCK",
     "PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS", "PIP_TRUSTED_HOST", "PIP_CERT", "PIP_CONFIG_FILE", "PIP_DEFAULT_TIMEOUT",
@@ -29,6 +29,8 @@ static CALLER: LazyLock<Variables> = LazyLock::new(|| {
 static BASE: LazyLock<Variables> = LazyLock::new(|| {
     let mut base: Variables = matching(ALWAYS.iter().chain(crate::domain::HUB_SETTINGS)).collect();
     base.entry("PATH".into()).or_insert_with(|| "/usr/local/bin:/usr/bin:/bin".into());
+    // Without it, every bash looks its user up, which on a cluster is a call to a directory server.
+    base.entry("SHELL".into()).or_insert_with(|| "/bin/sh".into());
     let listed =
         ["no_proxy", "NO_PROXY"].into_iter().filter_map(|name| base.get(name)).flat_map(|list| list.split(','));
     let mut direct: Vec<&str> = Vec::new();

@@ -1,6 +1,7 @@
 //! Finding the user's files for `file()` and `files()`.
 
 use camino::{Utf8Path, Utf8PathBuf};
+use pipe_cache::Item;
 
 use crate::pipeline::problem::nearest;
 use crate::pipeline::source::shown;
@@ -11,12 +12,16 @@ fn absolute(text: &str, folder: &Utf8Path) -> Utf8PathBuf {
     in_home.unwrap_or_else(|| folder.join(text)).components().collect()
 }
 
-pub fn resolve(text: &str, folder: &Utf8Path) -> Result<Utf8PathBuf, String> {
+/// Also gives a plain file as it was seen.
+pub fn resolve(text: &str, folder: &Utf8Path) -> Result<(Utf8PathBuf, Option<Item>), String> {
     if text.is_empty() {
         return Err("file() was given an empty path".into());
     }
     let path = absolute(text, folder);
-    let Err(error) = path.metadata() else { return Ok(path) };
+    let error = match path.metadata() {
+        Ok(metadata) => return Ok((path, Item::of_file(&metadata))),
+        Err(error) => error,
+    };
     if error.kind() != std::io::ErrorKind::NotFound {
         return Err(format!("cannot read {}: {error}", shown(&path)));
     }

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use camino::Utf8PathBuf;
 use minijinja::Value;
-use pipe_cache::{Digest, Hit};
+use pipe_cache::{Digest, Hit, Item};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -91,6 +91,8 @@ pub struct Rendered {
     pub specs: Vec<Spec>,
     /// In the order of their placeholders.
     pub reads: Vec<Read>,
+    /// Plain files as they were when it was rendered.
+    pub seen: FxHashMap<Utf8PathBuf, Item>,
     /// Some field was left out, since it reads what is not known yet.
     pub incomplete: bool,
 }
@@ -111,7 +113,12 @@ pub fn render(
         renderer.scope.enter(member, probed.and_then(|probed| probed.get(member)).cloned());
         specs.push(renderer.stage(stage));
     }
-    renderer.problems.or(Rendered { specs, reads: renderer.scope.take_reads(), incomplete: renderer.incomplete })
+    renderer.problems.or(Rendered {
+        specs,
+        reads: renderer.scope.take_reads(),
+        seen: renderer.scope.take_seen(),
+        incomplete: renderer.incomplete,
+    })
 }
 
 /// A `when` or a `uses`.
@@ -180,7 +187,7 @@ impl Renderer {
         }
     }
 
-    fn field(&mut self, spec: &mut Spec, name: &str, expr: &Expr) {
+    fn field(&mut self, spec: &mut Spec, name: &'static str, expr: &Expr) {
         // A probe gets every variable that can be known when it runs.
         if let ("env", Form::Table(variables)) = (name, &expr.form) {
             for (variable, expr) in variables {
@@ -191,7 +198,7 @@ impl Renderer {
         }
         match self.known(expr, Some(name)) {
             Some(value) => drop(self.problems.take(spec.set(name, to_json(&value), expr.at))),
-            None => spec.unknown_before_run |= name == "probes" || name == "container",
+            None => spec.unknown.push(name),
         }
     }
 

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use camino::{Utf8Path, Utf8PathBuf};
 use minijinja::value::{Enumerator, Kwargs, Object, ObjectRepr, from_args};
 use minijinja::{Error, ErrorKind, Value};
+use pipe_cache::Item;
 use rustc_hash::FxHashMap;
 use serde_json::Value as Json;
 
@@ -38,6 +39,7 @@ struct State {
     template: Option<(At, &'static str)>,
     /// Each with the number of its placeholder.
     reads: FxHashMap<Read, usize>,
+    seen: FxHashMap<Utf8PathBuf, Item>,
     /// The template asked for something that is not known yet.
     pending: bool,
 }
@@ -108,6 +110,10 @@ impl Scope {
 
     pub fn take_pending(&self) -> bool {
         std::mem::take(&mut self.state().pending)
+    }
+
+    pub fn take_seen(&self) -> FxHashMap<Utf8PathBuf, Item> {
+        std::mem::take(&mut self.state().seen)
     }
 
     pub fn take_reads(&self) -> Vec<Read> {
@@ -239,16 +245,17 @@ impl Scope {
         if text.starts_with(PLACEHOLDER) && self.state().reads.iter().any(is_shared) {
             return Err("a shared folder is in no key, so file() cannot read it; give the stage a probe instead".into());
         }
-        if text.starts_with(PLACEHOLDER) || (matches!(self.mode, Mode::Run(_)) && self.is_in_trial_or_upstream(text)) {
+        if text.starts_with(PLACEHOLDER) || (matches!(self.mode, Mode::Run(_)) && self.was_placeholder(text)) {
             return Ok(text.into());
         }
-        let path = files::resolve(text, folder)?;
+        let (path, seen) = files::resolve(text, folder)?;
+        self.state().seen.extend(seen.map(|seen| (path.clone(), seen)));
         let name = Utf8Path::new(text).file_name().unwrap_or_default();
         Ok(self.path(Read::File(path.clone()), name, || Some(path)).unwrap_or_default())
     }
 
-    /// Whether a real path stands where a key had a placeholder that was not a file's.
-    fn is_in_trial_or_upstream(&self, text: &str) -> bool {
+    /// Whether a real path stands where a key had a placeholder.
+    fn was_placeholder(&self, text: &str) -> bool {
         let state = self.state();
         let holds = |read: &Read| match read {
             Read::Out(Place { unit, .. }) | Read::Record(unit) => {
@@ -256,7 +263,7 @@ impl Scope {
             }
             Read::Shared(path) => text.starts_with(path.as_str()),
             Read::Executable => text == places::executable(),
-            Read::File(_) => false,
+            Read::File(path) => Utf8Path::new(text).starts_with(path),
         };
         state.lives.iter().any(|live| text.starts_with(&live.out)) || state.reads.keys().any(holds)
     }

@@ -77,8 +77,8 @@ pub struct Spec {
     pub secrets: Vec<String>,
     /// One that renders to `none` keeps its place, so that `probed[N]` is stable.
     pub probes: Vec<Option<Command>>,
-    /// Its probes or its container read something that is not known yet.
-    pub unknown_before_run: bool,
+    /// The fields left out, since they read what is not known yet.
+    pub unknown: Vec<&'static str>,
     pub gpus: u32,
     pub port: Option<u16>,
     pub container: Option<Container>,

@@ -91,7 +91,7 @@ impl RunFolder {
             fs::create_dir_all(&to)?;
             for file in ["log", "receipt.json"] {
                 let (source, target) = (from.join(file), to.join(file));
-                let Ok(metadata) = source.metadata() else { continue };
+                let Some(metadata) = source.metadata().ok().filter(|found| found.len() > 0) else { continue };
                 if shared {
                     let identity = Digest::of(format!("{source} {}", metadata.len()));
                     self.shelf

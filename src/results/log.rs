@@ -17,7 +17,7 @@ pub fn pack(source: &Utf8Path, target: &Path) -> io::Result<()> {
         writeln!(to, "\n[pipe: {} left out here]", crate::units::size(length - 2 * KEPT_END_BYTES))?;
         from.seek(SeekFrom::Start(length - KEPT_END_BYTES))?;
     }
-    if length > 0 { io::copy(&mut from, &mut to).map(drop) } else { Ok(()) }
+    io::copy(&mut from, &mut to).map(drop)
 }
 
 /// The last lines that are not blank, fit to print: of a line that redraws itself, only its last state.

@@ -217,11 +217,7 @@ fn run_members(
         Mode::Run(lives.clone()),
     )?;
     let inputs: rustc_hash::FxHashSet<_> = keyed.inputs.iter().map(|(path, _)| path.as_path()).collect();
-    if real
-        .reads
-        .iter()
-        .any(|read| matches!(read, Read::File(path) if !path.ancestors().any(|path| inputs.contains(path))))
-    {
+    if real.reads.iter().any(|read| matches!(read, Read::File(path) if !inputs.contains(path.as_path()))) {
         // A file has come to match a glob since the key was made.
         return Ok(None);
     }

@@ -1,6 +1,6 @@
 //! The loop that starts each unit when its deps have settled. It alone faces signals.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -38,6 +38,7 @@ pub struct Engine {
     pub(super) prober: Prober,
     pub(super) jobs: Semaphore,
     pub(super) turns: Turns,
+    pub(super) has_run: Cell<bool>,
     /// Units that were settled a second time, after others may have keyed on their first.
     pub(super) resettled: RefCell<FxHashSet<UnitId>>,
     /// How long each stage took when it last ran in this run.
@@ -115,6 +116,7 @@ impl Engine {
             prober,
             jobs,
             turns: Turns::default(),
+            has_run: Cell::new(false),
             resettled: RefCell::default(),
             took_ms: RefCell::default(),
         }))

@@ -71,7 +71,9 @@ impl Engine {
         let mut inputs = Vec::new();
         for read in &rendered.reads {
             let Read::File(path) = read else { continue };
-            let tree = match Tree::of_input_if_quick(path, &context.memo) {
+            // Until something has run, the check was a moment ago.
+            let seen = rendered.seen.get(path).filter(|_| !self.has_run.get()).cloned();
+            let tree = match Tree::of_input_if_quick(path, seen, &context.memo) {
                 Some(tree) => tree,
                 None => {
                     let path = path.clone();

@@ -18,6 +18,7 @@ const LONGEST_ARGUMENT: usize = 128 * 1024 - 1;
 /// These name the host's files, and the image has its own.
 const HOST_ONLY: &[&str] = &[
     "PATH",
+    "SHELL",
     "XDG_*",
     "SSL_CERT_*",
     "CURL_CA_BUNDLE",

@@ -65,14 +65,17 @@ impl Prober {
         );
         let mut findings = Findings::default();
         for (member, spec) in rendered.specs.iter().enumerate() {
-            if spec.unknown_before_run {
+            let is_needed = |field: &&&str| {
+                ["probes", "container"].contains(field) || (**field == "env" && !spec.probes.is_empty())
+            };
+            if let Some(field) = spec.unknown.iter().find(is_needed) {
                 let name = unit.trial.members[member].name;
                 let is_planned = upstream.values().any(|dep| matches!(dep, render::Dep::Planned { .. }));
                 return if is_planned {
                     Ok(None)
                 } else {
                     Err(format!(
-                        "the probes and container of {name} cannot read `out`, `port`, `gpus`, `probed` or a service"
+                        "the `{field}` of {name} is needed before it runs, so it cannot read `out`, `port`, `gpus`, `probed` or a service"
                     ))
                 };
             }

@@ -91,6 +91,7 @@ impl Engine {
                 if let Some(skipped) = self.why_not_now(unit) {
                     return outcome::without_attempt(context, unit, Status::Cancelled, skipped);
                 }
+                self.has_run.set(true);
                 match try_once(context, keyed.clone(), reuse, reason.clone(), earlier.clone()).await {
                     Concluded::Settled(settled) => {
                         if let Dep::Made(made) = &settled.dep {

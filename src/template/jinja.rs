@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
-use minijinja::machinery::{self, CodeGenerator, Instruction, Instructions, ast};
+use minijinja::machinery::{self, CodeGenerator, Instruction, Instructions, Span, ast};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Object, ObjectRepr, ValueKind};
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior, Value};
@@ -79,7 +79,9 @@ pub fn as_text(value: &Value) -> String {
 }
 
 pub struct Template {
-    pub(super) instructions: Instructions<'static>,
+    source: &'static str,
+    /// Copied out of minijinja's own list, which reserves 12 KiB however short the template is.
+    code: Box<[(Instruction<'static>, Option<Span>)]>,
     one_value: bool,
 }
 
@@ -104,24 +106,26 @@ impl Template {
             generator.compile_stmt(&parsed);
             false
         };
-        let mut instructions = generator.finish().0;
-        for index in 1.. {
-            match (instructions.get(index - 1), instructions.get(index)) {
-                (Some(Instruction::LoadConst(path)), Some(Instruction::CallFunction("file" | "files", Some(1))))
-                    if path.as_str().is_some() =>
-                {
-                    let literal = Value::from_object(LiteralPath(path.to_string()));
-                    *instructions.get_mut(index - 1).expect("just read") = Instruction::LoadConst(literal);
-                }
-                (_, None) => break,
-                _ => {}
+        let instructions = generator.finish().0;
+        let mut code: Box<[_]> =
+            (0..).map_while(|index| Some((instructions.get(index)?.clone(), instructions.get_span(index)))).collect();
+        for index in 1..code.len() {
+            if let (Instruction::LoadConst(path), Instruction::CallFunction("file" | "files", Some(1))) =
+                (&code[index - 1].0, &code[index].0)
+                && let Some(path) = path.as_str()
+            {
+                code[index - 1].0 = Instruction::LoadConst(Value::from_object(LiteralPath(path.into())));
             }
         }
-        Ok(Template { instructions, one_value })
+        Ok(Template { source: text, code, one_value })
     }
 
     pub fn source(&self) -> &'static str {
-        self.instructions.source()
+        self.source
+    }
+
+    pub(super) fn get(&self, index: u32) -> Option<&Instruction<'static>> {
+        self.code.get(index as usize).map(|(instruction, _)| instruction)
     }
 
     /// It is exactly one `{{ }}`, so its value keeps its type.
@@ -148,9 +152,16 @@ impl Template {
     }
 
     fn evaluate(&self, environment: &'static Environment, scope: Value, at: At) -> Result<Value, Problem> {
+        let mut instructions = Instructions::new("", self.source);
+        for (instruction, span) in self.code.iter().cloned() {
+            match span {
+                Some(span) => instructions.add_with_span(instruction, span),
+                None => instructions.add(instruction),
+            };
+        }
         let (mut text, blocks) = (String::new(), BTreeMap::new());
         let mut output = machinery::make_string_output(&mut text);
-        let evaluated = machinery::eval(environment, &self.instructions, scope, &blocks, &mut output, AutoEscape::None);
+        let evaluated = machinery::eval(environment, &instructions, scope, &blocks, &mut output, AutoEscape::None);
         let value = evaluated.and_then(|(value, mut state)| match value {
             // Formatting tells a missing name, which is an error, from an `if` without `else`, which is none.
             Some(value) if value.is_undefined() => state.format(value).map(|_| Some(Value::from(()))),

@@ -1,6 +1,6 @@
 //! What a template mentions, in every branch. The graph's edges come from here.
 
-use minijinja::machinery::{Instruction, Instructions};
+use minijinja::machinery::Instruction;
 
 use super::jinja::{Template, global_names};
 use crate::pipeline::source::At;
@@ -50,8 +50,7 @@ const STAGE_ATTRIBUTES: [&str; 7] = ["out", "data", "record", "url", "port", "gp
 
 /// Returns false if it found a mistake.
 pub fn scan(template: &Template, at: At, mentions: &mut Vec<Mentioned>, problems: &mut Problems) -> bool {
-    let code = &template.instructions;
-    let all = || (0..).map_while(|index| code.get(index));
+    let all = || (0..).map_while(|index| template.get(index));
     let is_local = |name: &str| {
         ["loop", "caller"].contains(&name)
             || all().any(|other| matches!(other, Instruction::StoreLocal(local) if *local == name))
@@ -62,7 +61,7 @@ pub fn scan(template: &Template, at: At, mentions: &mut Vec<Mentioned>, problems
         if !NAMES.contains(root) && (is_local(root) || global_names().any(|name| name == *root)) {
             continue;
         }
-        match problems.take(mention(root, code, index + 1, at)) {
+        match problems.take(mention(root, template, index + 1, at)) {
             Some(what) => mentions.push(Mentioned { what, at }),
             None => sound = false,
         }
@@ -70,7 +69,7 @@ pub fn scan(template: &Template, at: At, mentions: &mut Vec<Mentioned>, problems
     sound
 }
 
-fn mention(root: &str, code: &Instructions<'static>, next: u32, at: At) -> Result<Mention, Problem> {
+fn mention(root: &str, code: &Template, next: u32, at: At) -> Result<Mention, Problem> {
     Ok(match (root, attribute(code, next)) {
         ("params", Some((name, _))) => Mention::Param(name),
         ("params", None) => Mention::AllParams,
@@ -115,7 +114,7 @@ fn mention(root: &str, code: &Instructions<'static>, next: u32, at: At) -> Resul
 }
 
 /// The `.name` or `["name"]` at `index`, and the index after it.
-fn attribute(code: &Instructions<'static>, index: u32) -> Option<(&'static str, u32)> {
+fn attribute(code: &Template, index: u32) -> Option<(&'static str, u32)> {
     match (code.get(index)?, code.get(index + 1)) {
         (Instruction::GetAttr(name), _) => Some((name, index + 1)),
         (Instruction::LoadConst(name), Some(Instruction::GetItem)) => {
