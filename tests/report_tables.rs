@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::support::sweep::project;
-use crate::support::{Project, fixture};
+use crate::support::{Ended, Project, fixture};
 
 #[test]
 fn a_page_is_written_only_by_a_run_that_measured() {
@@ -13,6 +13,16 @@ fn a_page_is_written_only_by_a_run_that_measured() {
     assert!(!page.exists());
     assert_eq!(project.pipe(&["report"]).ok().stdout.trim(), page);
     assert!(project.read(page).contains("From the cache, taken"));
+}
+
+#[test]
+fn a_page_holds_no_key_and_none_of_the_callers_environment() {
+    let project = project("[stages.server.env]\nTUNING = 'declared-value'\n");
+    let mut command = project.command(&["run", "p.toml"]);
+    Ended::from(command.env("PIP_INDEX_URL", "http://127.0.0.1/private-index").output().unwrap()).ok();
+    let page = project.read("results/p/latest/report.html");
+    assert!(page.contains("declared-value") && page.contains("--api-key ***"));
+    assert!(!page.contains("private-index") && !page.contains("hunter2"));
 }
 
 #[test]

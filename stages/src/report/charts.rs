@@ -36,8 +36,8 @@ pub struct Charts {
     series: Vec<String>,
     load: String,
     pareto: Option<Plot>,
-    /// The positions of the points on a front.
-    on_front: Vec<usize>,
+    /// For each point, whether it is on a front.
+    on_front: Vec<bool>,
     latency: Vec<Plot>,
     others: Vec<Plot>,
 }
@@ -63,11 +63,13 @@ pub fn of(report: &Report) -> Charts {
         others.extend(curves.against_load(&(figure, &[(figure, figure)])));
     }
     let pareto = curves.pareto();
+    let mut on_front = vec![false; report.points.len()];
+    pareto.iter().flat_map(|chart| chart.fronts.iter().flatten()).for_each(|mark| on_front[mark.point] = true);
     let name = |members: &Vec<usize>| curves.series_name(&report.points[members[0]]);
     Charts {
         series: curves.series.iter().map(name).collect(),
         load: if is_concurrency(curves.load) { "concurrency".into() } else { curves.load.into() },
-        on_front: pareto.iter().flat_map(|chart| chart.fronts.iter().flatten()).map(|mark| mark.point).collect(),
+        on_front,
         pareto: pareto.map(Chart::lay_out),
         latency: panels(&LATENCY),
         others,
@@ -247,6 +249,6 @@ mod tests {
             point("b", 8, [30, 4000], Valid, 8),
             point("longer prompts", 1, [10, 500], Valid, 64),
         ];
-        assert_eq!(of(&Report { run: Default::default(), points }).on_front, [0, 4, 5]);
+        assert_eq!(of(&Report { run: Default::default(), points }).on_front, [true, false, false, false, true, true]);
     }
 }

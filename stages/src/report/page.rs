@@ -148,7 +148,6 @@ fn sample(sample: &Sample) -> Value {
     })
 }
 
-/// It leaves out the environment that a process inherited, whose proxy and index addresses may hold passwords.
 fn receipt_view(stage: &str, receipt: &Value) -> Value {
     let list = |name: &str| receipt[name].as_array().into_iter().flatten();
     let argv: Vec<String> = list("argv").map(plain).collect();

@@ -13,6 +13,8 @@ use super::record::{Host, Params, distinct, grouped, plain};
 use crate::options::Options;
 
 /// The receipts of a sample by stage name: its services first, then the measurement.
+///
+/// Their `env` keeps only what the stage declared. The rest is the caller's, with its proxy and index addresses.
 pub fn read(sample: &Sample) -> Vec<(String, Value)> {
     let Some(record) = &sample.record else { return Vec::new() };
     let mut folders: Vec<_> = record
@@ -26,7 +28,11 @@ pub fn read(sample: &Sample) -> Vec<(String, Value)> {
     folders.sort();
     folders.push(record.clone());
     let receipt = |folder: &Utf8Path| {
-        let receipt: Value = crate::text::read_json(&folder.join("receipt.json")).ok()?;
+        let mut receipt: Value = crate::text::read_json(&folder.join("receipt.json")).ok()?;
+        let declared = Vec::<String>::deserialize(&receipt["declared_env"]).unwrap_or_default();
+        if let Some(env) = receipt.get_mut("env").and_then(Value::as_object_mut) {
+            env.retain(|name, _| declared.contains(name));
+        }
         let stage = receipt["stage"].as_str().or(folder.file_name())?;
         Some((stage.split(['@', '#']).next()?.to_owned(), receipt))
     };
@@ -114,7 +120,7 @@ impl Facts {
             add(&format!("probe {}", index + 1), &plain(&probe["output"]));
         }
         options(&words(receipt)).iter().for_each(|(name, value)| add(name, value));
-        for (name, value) in table("env").filter(|(name, _)| !is_per_run(name)) {
+        for (name, value) in table("env") {
             add(&format!("${name}"), &plain(value));
         }
         let host = Host::deserialize(&receipt["host"]).unwrap_or_default();
@@ -128,10 +134,6 @@ impl Facts {
 
 fn port(receipt: &Value) -> Option<&str> {
     receipt["url"].as_str()?.strip_prefix("http://127.0.0.1:")
-}
-
-fn is_per_run(variable: &str) -> bool {
-    variable == "TMPDIR" || variable.starts_with("PIPE_") || variable.ends_with("_VISIBLE_DEVICES")
 }
 
 /// Hides the free ports and the attempt's folders, which are new in every trial.
@@ -186,7 +188,7 @@ mod tests {
     fn facts(script: &str, port: &str, driver: &str) -> Facts {
         let receipt = json!({
             "argv": ["bash", "-euo", "pipefail", "-c", script],
-            "env": { "TMPDIR": format!("/tmp/{port}"), "URL": format!("http://127.0.0.1:{port}/v1") },
+            "env": { "URL": format!("http://127.0.0.1:{port}/v1") },
             "host": { "driver": driver },
         });
         let mut facts = Facts::default();
