@@ -172,7 +172,7 @@ mod tests {
 
     #[test]
     fn two_percent_noise_meets_both_error_rates() {
-        let runs = std::env::var("SIMULATED_NIGHTS").map_or(2000, |count| count.parse().unwrap());
+        let runs = std::env::var("SIMULATED_NIGHTS").map_or(6000, |count| count.parse().unwrap());
         for nights in [5, 14, 30] {
             let (found, false_alarms) =
                 (share(runs, nights, &[0.02; 20], flags_a_drop), share(runs, nights, &[0.02; 20], any_alarm));
