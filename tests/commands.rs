@@ -85,7 +85,11 @@ fn every_built_in_pipeline_passes_its_check_under_every_preset() {
     let files =
         crate::support::repository().join("pipelines").read_dir_utf8().unwrap().map(|entry| entry.unwrap().into_path());
     for file in files.filter(|file| file.extension() == Some("toml")) {
-        for preset in ["", "vllm", "sglang", "atom"] {
+        // A preset chooses the engine, which that pipeline sweeps.
+        let presets = ["", "vllm", "sglang", "atom"]
+            .into_iter()
+            .filter(|preset| preset.is_empty() || file.file_stem() != Some("compare-engines"));
+        for preset in presets {
             project.pipe(&["check", &format!("builtin:{}", file.file_stem().unwrap()), "--preset", preset]).ok();
         }
     }

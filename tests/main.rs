@@ -40,6 +40,7 @@ mod rollup_engines;
 mod rollup_rows;
 mod rollup_verdicts;
 mod slurm;
+mod stored_formats;
 mod support;
 mod sweeps;
 mod trace_sizes;

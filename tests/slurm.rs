@@ -203,3 +203,18 @@ fn a_container_is_a_squashfs_file_keyed_by_its_digest() {
     assert!(run("one").ran().is_empty());
     assert!(run("two").stage("s")["reason"].as_str().unwrap().starts_with("image: blake3:"));
 }
+
+#[test]
+#[ignore = "needs Slurm and root"]
+fn the_main_job_runs_through_slurm() {
+    let (slurm, project) = (Slurm::start(), Project::with_lasting_cache());
+    let fresh = crate::support::serving::fresh(&project);
+    let run = || {
+        let mut command =
+            slurm.command(&project, ["run", "builtin:agentx"], &["--json", "--set", "duration=6", "--set", &fresh]);
+        Ended::from(command.output().unwrap()).ok()
+    };
+    assert_eq!(run().stage("rollup")["data"]["verdict"], "valid");
+    assert!(run().ran().is_empty());
+    assert_eq!(slurm.jobs(), ["COMPLETED"]);
+}

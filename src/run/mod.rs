@@ -15,6 +15,7 @@ mod keying;
 mod launch;
 mod outcome;
 mod probe;
+mod publish;
 mod ready;
 mod receipt;
 mod repair;
