@@ -1,5 +1,7 @@
 //! GSM8K by the real lm-eval, against llama.cpp.
 
+use std::os::unix::fs::PermissionsExt;
+
 use serde_json::json;
 
 use crate::support::Project;
@@ -45,4 +47,33 @@ fn no_stage_needs_the_gate() {
     let (without, with) = (graph("gate=false"), graph("gate=true"));
     assert!(with.contains("accuracy<-gsm8k") && !without.contains("gsm8k"), "{with}");
     assert!(without.lines().all(|stage| with.lines().any(|other| other == stage)), "{with}");
+}
+
+/// The engine here only says how it was started: these three need GPUs.
+#[test]
+fn the_gates_server_starts_without_simulated_acceptance() {
+    let cases = [
+        ("vllm", "args = [{ speculative-config = { method = 'mtp', synthetic_acceptance_length = 2.71 } }]"),
+        ("sglang", "env = { SGLANG_SIMULATE_ACC_LEN = '2.71' }"),
+        ("atom", "args = [['--spec-decode-acceptance-length', '2.71']]"),
+    ];
+    for (engine, simulation) in cases {
+        let project = Project::new(&format!(
+            "[stages.server]\nuses = '{engine}-server'
+            with = {{ model = 'm', name = 'm', program = '$SCRATCH/work/python', {simulation} }}
+            [stages.gate_server]\nlike = 'server'\nwith = {{ simulate = false }}
+            [stages.measure]\nneeds = ['server']\nrun = 'true'
+            [stages.gate]\nneeds = ['gate_server']\nrun = 'true'"
+        ));
+        project.write("python", "#!/bin/sh\necho \"$* $SGLANG_SIMULATE_ACC_LEN\" > $SCRATCH/work/started\necho 1.0\n");
+        std::fs::set_permissions(project.dir.join("python"), PermissionsExt::from_mode(0o755)).unwrap();
+        for (target, simulates) in [("measure", true), ("gate", false)] {
+            project.run(&[target]).exits(1);
+            let started = project.read("started");
+            assert!(started.starts_with(&format!("-m {engine}")), "{started}");
+            assert_eq!(started.contains("2.71"), simulates, "{started}");
+        }
+    }
+    let attached = ["check", "builtin:agentx", "--preset", "attach", "--set", "tp=1", "--set", "gate=true"];
+    Project::empty().pipe(&attached).exits(2).says("the gate needs a server of its own");
 }
