@@ -139,6 +139,16 @@ impl Options {
     }
 }
 
+/// The words of a command, looking inside `bash -c`.
+pub fn inside_shell(argv: &[String]) -> Vec<String> {
+    let is_shell = argv.first().is_some_and(|program| program.ends_with("sh"));
+    let script = argv
+        .iter()
+        .position(|word| is_shell && word == "-c")
+        .and_then(|at| Some((shlex::split(argv.get(at + 1)?)?, at + 2)));
+    script.map_or_else(|| argv.to_vec(), |(words, rest)| [&words, &argv[rest..]].concat())
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;

@@ -1,5 +1,4 @@
 //! A throwaway project with its own cache, and the `pipe` binary to run in it.
-#![allow(dead_code)]
 
 pub mod docker;
 pub mod export;

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -26,3 +27,5 @@ async def main(cache: Path, lock: str, specs: list[str]) -> None:
 
 
 asyncio.run(main(Path(sys.argv[1]), sys.argv[2], sys.argv[3:]))
+# rattler's threads can crash an interpreter that is shutting down, after the work is done.
+os._exit(0)

@@ -101,12 +101,7 @@ impl Receipt {
 
 /// Each option of a command with the words after it, or `true` if there are none.
 fn options(argv: &[String]) -> Map<String, Value> {
-    if let [shell, .., flag, script] = argv
-        && shell.ends_with("sh")
-        && flag == "-c"
-    {
-        return options(&shlex::split(script).unwrap_or_default());
-    }
+    let argv = crate::options::inside_shell(argv);
     let is_option =
         |word: &String| word.trim_start_matches('-').starts_with(char::is_alphabetic) && word.starts_with('-');
     let groups = argv.chunk_by(|_, next| !is_option(next)).filter(|words| is_option(&words[0]));

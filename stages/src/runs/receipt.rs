@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 
 use super::point::Sample;
 use super::record::{Host, Params, distinct, grouped, plain};
-use crate::options::Options;
+use crate::options::{Options, inside_shell};
 
 /// The receipts of a sample by stage name: its services first, then the measurement.
 ///
@@ -150,11 +150,7 @@ fn steady(name: &str, text: &str, ports: &[&str]) -> String {
 
 /// The words of a receipt's command, looking inside `bash -c`.
 fn words(receipt: &Value) -> Vec<String> {
-    let argv: Vec<String> = receipt["argv"].as_array().into_iter().flatten().map(plain).collect();
-    let is_shell = argv.first().is_some_and(|program| program.ends_with("bash"));
-    let Some(at) = argv.iter().position(|word| is_shell && word == "-c") else { return argv };
-    let script = argv.get(at + 1).and_then(|script| shlex::split(script));
-    script.map_or_else(|| argv.clone(), |script| [&script, &argv[at + 2..]].concat())
+    inside_shell(&receipt["argv"].as_array().into_iter().flatten().map(plain).collect::<Vec<_>>())
 }
 
 /// Each option with the words that follow it, so that one changed argument is one difference.
