@@ -63,6 +63,18 @@ fn expected_metrics_must_start_a_line() {
 }
 
 #[test]
+fn the_server_is_released_once_the_client_shuts_down_and_not_before() {
+    let script = r#"
+        cp -r $FIXTURES/agentx-clean/aiperf_artifacts "$ARTIFACTS"; mkdir -p "$ARTIFACTS/logs"; exec 3> "$ARTIFACTS/logs/aiperf.log"
+        printf '0 - system_controller - INFO - System state: %s' $'profiling -> processing\n' 'stopping ->' >&3
+        sleep 0.3; test ! -e "$PIPE_RELEASE" || exit 4
+        echo ' shutdown' >&3; until test -e "$PIPE_RELEASE"; do sleep 0.01; done"#;
+    let project = Project::empty();
+    let mut replay = replay_with(&project, script, &canned(&[]), &["--stall-timeout", "60"]);
+    Ended::from(replay.env("PIPE_RELEASE", project.scratch.join("release")).output().unwrap()).ok();
+}
+
+#[test]
 fn a_cancelled_replay_ends_its_client_and_leaves_no_scratch() {
     let project = Project::empty();
     let script = "echo $$ > $SCRATCH/new && mv $SCRATCH/new $SCRATCH/pid; exec sleep 600";

@@ -61,6 +61,49 @@ fn a_server_is_held_only_while_it_is_measured() {
 }
 
 #[test]
+fn a_stage_that_releases_its_services_goes_on_without_them() {
+    let project = Project::new(
+        r#"
+        [stages.server]
+        kind = "service"
+        run = "trap 'echo server stops >> $SCRATCH/order; exit 1' TERM; $SERVER {{ port }} & wait"
+        [stages.measure]
+        kind = "measure"
+        needs = ["server"]
+        timeout = "60s"
+        run = "touch $PIPE_RELEASE; until grep -qs server $SCRATCH/order; do sleep 0.01; done; echo exported >> $SCRATCH/order"
+        [stages.power]
+        during = "measure"
+        run = "trap 'curl -fsS {{ stages.server.url }} && echo power ends >> $SCRATCH/order; exit' TERM; echo on; sleep 99 & wait"
+        ready = { log = "on" }
+        "#,
+    );
+    project.run(&[]).ok();
+    assert_eq!(project.lines("order"), ["power ends", "server stops", "exported"]);
+    assert_eq!(project.run(&[]).ok().stage("measure")["status"], "cached");
+}
+
+#[test]
+fn a_companion_that_reads_its_stages_folder_finds_it_whole_despite_a_release() {
+    let project = Project::new(
+        r#"
+        [stages.server]
+        kind = "service"
+        run = "$SERVER {{ port }}"
+        [stages.measure]
+        kind = "measure"
+        needs = ["server"]
+        run = "touch $PIPE_RELEASE; sleep 0.5; echo whole > export"
+        [stages.copy]
+        during = "measure"
+        run = "trap 'cp {{ stages.measure.out }}/export .; exit' TERM; echo on; sleep 99 & wait"
+        ready = { log = "on" }
+        "#,
+    );
+    assert_eq!(project.run(&[]).ok().output("copy", "export"), "whole\n");
+}
+
+#[test]
 fn the_receipt_describes_the_process_that_listened() {
     let project = with_server(
         "run = 'EXTRA=1 $SERVER {{ port }} mark; true'\nreceipt = { model = 'tiny' }\nprobes = ['echo v1']",

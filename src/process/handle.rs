@@ -70,6 +70,15 @@ impl Supervisor {
         self.scratch.join("t")
     }
 
+    pub fn progress_file(&self) -> Utf8PathBuf {
+        self.scratch.join("progress")
+    }
+
+    /// A job creates it once it needs its services no longer.
+    pub fn release_file(&self) -> Utf8PathBuf {
+        self.scratch.join("release")
+    }
+
     /// The supervisor keeps `locks` until the job's processes have ended, even if `pipe` dies first.
     pub fn start<'a>(self, job: Job, locks: &[BorrowedFd], pool: &'a Pool) -> anyhow::Result<Process<'a>> {
         protocol::send(&self.socket, &Request::Start(Box::new(job)), locks).context("its supervisor has died")?;

@@ -12,7 +12,7 @@ mod protocol;
 pub mod supervisor;
 pub mod table;
 
-pub use self::handle::{Pool, Process, TICK};
+pub use self::handle::{Pool, Process, Supervisor, TICK};
 pub use self::protocol::{Exit, Job};
 
 use std::ffi::OsString;

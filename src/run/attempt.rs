@@ -14,7 +14,7 @@ use serde_json::Value as Json;
 use super::context::gpu_count;
 use super::launch::Launcher;
 use super::publish::{publish, read_data};
-use super::trial::{self, MemberRun, Stopped, Trial};
+use super::trial::{MemberRun, Stopped, Trial};
 use super::{Context, Keyed};
 use crate::graph::UnitId;
 use crate::host::folder::{Access, sign};
@@ -203,7 +203,7 @@ fn run_members(
     locks: &[File],
     line: &Line,
 ) -> anyhow::Result<Option<Ended>> {
-    let mut lives = trial::prepare(keyed, folder, gpus)?;
+    let mut lives = super::seats::assign(keyed, folder, gpus)?;
     let real = render::render(
         context.graph,
         keyed.unit,

@@ -109,7 +109,8 @@ impl<'a> Launcher<'a> {
         // A `pipe` that this stage starts inherits its hold by taking its locks in a folder of its own.
         let private = [
             ("TMPDIR", supervisor.tmpdir()),
-            ("PIPE_PROGRESS", scratch.join("progress")),
+            ("PIPE_PROGRESS", supervisor.progress_file()),
+            ("PIPE_RELEASE", supervisor.release_file()),
             ("PIPE_HOST_DIR", scratch.join("host")),
         ];
         env.extend(private.map(|(name, path)| (name.to_owned(), path.into_string())));

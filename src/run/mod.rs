@@ -19,6 +19,7 @@ mod publish;
 mod ready;
 mod receipt;
 mod repair;
+mod seats;
 mod settle;
 mod trial;
 mod turns;

@@ -130,7 +130,7 @@ fn idle_ms(keyed: &Keyed, members: &[MemberRun], data: Option<&Json>) -> Option<
     let ready = own_services().filter_map(|member| members[member].ready).max()?;
     let stopped = own_services().filter_map(|member| members[member].ended).max()?;
     let reported = |name: &str| Timestamp::from_nanosecond(data?["busy"][name].as_i64()?.into()).ok();
-    let (first, last) =
-        (reported("start_ns").or(members[trial.lead].started)?, reported("end_ns").or(members[trial.lead].ended)?);
+    let lead = &members[trial.lead];
+    let (first, last) = (reported("start_ns").or(lead.started)?, reported("end_ns").or(lead.released).or(lead.ended)?);
     Some((first.duration_since(ready).as_millis().max(0) + stopped.duration_since(last).as_millis().max(0)) as u64)
 }

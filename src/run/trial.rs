@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use camino::{Utf8Path, Utf8PathBuf};
+use camino::Utf8Path;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -11,9 +11,10 @@ use super::key::Keyed;
 use super::launch::{Launched, Launcher, Site};
 use super::ready::{Readiness, ensure_port_is_free};
 use super::receipt::Receipt;
+use super::seats::mentions_port;
 use crate::pipeline::stage::{Kind, Stage};
 use crate::process::table::{self, Seen};
-use crate::process::{Exit, Process, TICK, cancel, environment};
+use crate::process::{Exit, Process, Supervisor, TICK, cancel, environment};
 use crate::render::{Live, Spec};
 use crate::template::Mention;
 use crate::ui::Line;
@@ -24,6 +25,8 @@ use crate::units;
 pub struct MemberRun {
     pub started: Option<Timestamp>,
     pub ready: Option<Timestamp>,
+    /// When the lead said that it was done with its services.
+    pub released: Option<Timestamp>,
     pub ended: Option<Timestamp>,
     /// A companion's own failure, which does not end the trial.
     pub error: Option<String>,
@@ -86,17 +89,31 @@ impl<'a> Trial<'a> {
             runs: vec![MemberRun::default(); count],
         };
         let result = trial.start_and_wait();
-        let lead = keyed.unit.trial.lead;
-        let mut stopped = trial.finish(lead);
-        // Companions finish side by side, with the services still up.
-        trial.running[lead + 1..].iter().flatten().for_each(|companion| companion.process.ask_to_stop());
-        for member in (lead + 1..count).chain((0..lead).rev()) {
-            if trial.running[member].is_some() {
-                trial.line.phase(&format!("stopping {}", trial.stage(member).name));
-            }
-            stopped = stopped.and(trial.finish(member));
-        }
+        let stopped = trial.finish(keyed.unit.trial.lead).and(trial.finish_all_but_the_lead());
         (trial.runs, result.and(stopped))
+    }
+
+    fn finish_all_but_the_lead(&mut self) -> Result<(), Stopped> {
+        let lead = self.keyed.unit.trial.lead;
+        // Companions finish side by side, with the services still up.
+        self.running[lead + 1..].iter().flatten().for_each(|companion| companion.process.ask_to_stop());
+        let mut stopped = Ok(());
+        for member in (lead + 1..self.specs.len()).chain((0..lead).rev()) {
+            if self.running[member].is_some() {
+                self.line.phase(&format!("stopping {}", self.stage(member).name));
+            }
+            stopped = stopped.and(self.finish(member));
+        }
+        stopped
+    }
+
+    /// A companion that reads the lead's folder may need it whole when it is told to finish.
+    fn may_release(&self, member: usize) -> bool {
+        let trial = &self.keyed.unit.trial;
+        let lead = trial.members[trial.lead].name;
+        let reads_the_lead = |what| matches!(what, Mention::Stage { name, attribute: Some("out" | "log") | None, guard: false } if name == lead);
+        let mut of_companions = trial.members[trial.lead + 1..].iter().flat_map(|companion| &companion.mentions);
+        member == trial.lead && trial.has_services() && !of_companions.any(|mentioned| reads_the_lead(mentioned.what))
     }
 
     fn stage(&self, member: usize) -> &'a Stage {
@@ -211,9 +228,7 @@ impl<'a> Trial<'a> {
 
     fn await_ready(&mut self, member: usize) -> Result<(), Stopped> {
         let (spec, stage) = (&self.specs[member], self.stage(member));
-        let has_port = spec.url.is_some()
-            || spec.port.is_some()
-            || stage.mentions.iter().any(|mentioned| matches!(mentioned.what, Mention::Port));
+        let has_port = spec.url.is_some() || spec.port.is_some() || mentions_port(stage);
         let mut readiness = Readiness::new(spec, &self.lives[member], stage.kind == Kind::Service && has_port);
         let start = Instant::now();
         // Someone else's service is up or it is not, unless its `ready` says to wait.
@@ -249,8 +264,9 @@ impl<'a> Trial<'a> {
 
     fn await_end(&mut self, member: usize) -> Result<(), Stopped> {
         let mut looked = Instant::now();
-        let progress =
-            self.running[member].as_ref().map(|launched| launched.process.supervisor().scratch().join("progress"));
+        let supervisor = self.running[member].as_ref().map(|launched| launched.process.supervisor());
+        let progress = supervisor.map(Supervisor::progress_file);
+        let mut release = supervisor.filter(|_| self.may_release(member)).map(Supervisor::release_file);
         loop {
             let watched = self.watch(TICK);
             match (self.exit(member), watched) {
@@ -268,6 +284,11 @@ impl<'a> Trial<'a> {
                 (None, _) => {}
             }
             self.ensure_in_time(member)?;
+            if release.take_if(|file| file.exists()).is_some() {
+                self.runs[member].released = Some(Timestamp::now());
+                self.finish_all_but_the_lead()?;
+                self.line.phase("finishing");
+            }
             if let Some(path) = progress.as_ref().filter(|_| looked.elapsed() > Duration::from_millis(250)) {
                 looked = Instant::now();
                 self.line.follow(path, &self.launcher.secrets);
@@ -324,33 +345,4 @@ impl<'a> Trial<'a> {
             .write(self.folder(member), &secret_names, &self.launcher.secrets)
             .map_err(|error| Stopped::because(member, error))
     }
-}
-
-/// Makes each member's folder, and gives it a port and its share of `gpus`.
-pub fn prepare(keyed: &Keyed, attempt: &Utf8Path, mut gpus: &[String]) -> anyhow::Result<Vec<Live>> {
-    let trial = &keyed.unit.trial;
-    let mut lives: Vec<Live> = Vec::new();
-    for (member, (stage, spec)) in trial.members.iter().zip(&keyed.rendered.specs).enumerate() {
-        let folder: Utf8PathBuf = attempt.join(trial.folder_of(member));
-        let out = folder.join("out");
-        std::fs::create_dir_all(&out).map_err(|error| anyhow::anyhow!("{}: {error}", crate::places::cache_advice()))?;
-        let needs_port =
-            trial.members.len() > 1 || stage.mentions.iter().any(|mentioned| matches!(mentioned.what, Mention::Port));
-        let port = match spec.port {
-            Some(port) => port.into(),
-            None if needs_port => super::ready::free_port(&lives.iter().map(|live| live.port).collect::<Vec<_>>())?,
-            None => 0,
-        };
-        let own = gpus
-            .split_off(..super::context::gpu_count(std::slice::from_ref(spec)))
-            .expect("the lease is for all members");
-        lives.push(Live {
-            out: out.into(),
-            log: folder.join("log").into(),
-            port,
-            url: format!("http://127.0.0.1:{port}"),
-            gpus: own.to_vec(),
-        });
-    }
-    Ok(lives)
 }

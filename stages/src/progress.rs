@@ -1,6 +1,6 @@
-//! Telling the engine how far a stage has got.
+//! Telling the engine how far a stage has got. Outside a stage, nothing is told.
 
-/// Appends a line to `$PIPE_PROGRESS`, whose last line the engine shows. Outside a stage it does nothing.
+/// Appends a line to `$PIPE_PROGRESS`, whose last line the engine shows.
 pub fn report(phase: &str, requests_done: Option<u64>) {
     use std::io::Write;
     let Some(path) = std::env::var_os("PIPE_PROGRESS") else { return };
@@ -11,4 +11,9 @@ pub fn report(phase: &str, requests_done: Option<u64>) {
         .append(true)
         .open(path)
         .and_then(|mut file| file.write_all(line.as_bytes()));
+}
+
+/// Lets the engine stop this stage's services. If that cannot be said, they are stopped when it ends.
+pub fn release_services() {
+    std::env::var_os("PIPE_RELEASE").map(std::fs::File::create);
 }

@@ -2,11 +2,12 @@
 
 pub mod client;
 pub mod command;
+mod follow;
 pub mod prepare;
 
 use std::net::TcpListener;
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
@@ -15,12 +16,9 @@ use serde_json::{Value, json};
 
 use self::client::{Client, Inputs, Scratch, existing};
 use self::command::Blanks;
+use self::follow::Follower;
 use crate::judge::{Rules, judge, percent};
 use crate::outcome::{Outcome, Verdict};
-
-const POLL: Duration = Duration::from_millis(500);
-/// How long a stalled client gets to export what it has.
-const LAST_EXPORT: Duration = Duration::from_secs(20);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -77,16 +75,14 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
 
     let rules = Rules { max_error_rate: args.max_error_rate, expected_requests: args.inputs.command.expected_requests };
     let mut outcome = Outcome { workload, ..judge(&artifacts, &rules)? };
-    if let Some(failure) = ending.failure {
+    if !ending.faults.is_empty() {
         outcome.verdict = Some(Verdict::Invalid);
-        outcome.reasons.insert(0, failure);
+        outcome.reasons.splice(..0, ending.faults);
     }
     if ending.rebuilt_dataset {
         outcome.warnings.push("AIPerf did not use the prepared dataset, so the server waited for a new one".into());
     }
-    for reason in unmet_metrics(&args) {
-        outcome.demote(Verdict::Invalid, reason);
-    }
+
     if outcome.verdict != Some(Verdict::Invalid) {
         rank(&mut outcome, &args);
     }
@@ -99,7 +95,7 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
 }
 
 struct Ending {
-    failure: Option<String>,
+    faults: Vec<String>,
     rebuilt_dataset: bool,
 }
 
@@ -133,31 +129,14 @@ fn replay(args: &Args) -> anyhow::Result<Ending> {
         ("AIPERF_API_SERVER_POST_COMPLETE_GRACE", "0"),
     ];
     let client = Client::start(inputs, &scratch, &blanks, &env)?;
-    let failure = follow(&client, api_port, Duration::from_secs(args.stall_timeout))?;
+    let mut follower = Follower::new(&client, api_port, &inputs.out, Duration::from_secs(args.stall_timeout));
+    follower.until_done_with_server()?;
+    let unmet = unmet_metrics(args);
+    // The export of an hour's run is slow, and needs no server.
+    crate::progress::release_services();
+    let faults = follower.until_ended()?.into_iter().chain(unmet).collect();
     let rebuilt_dataset = args.dataset.is_some() && prepare::entries(&cache)?.len() > prepared;
-    Ok(Ending { failure, rebuilt_dataset })
-}
-
-/// Reports progress until the client ends or stalls, and says what went wrong, if anything.
-fn follow(client: &Client, api_port: u16, stall_timeout: Duration) -> anyhow::Result<Option<String>> {
-    let api = crate::aiperf_progress::Client::new(&format!("http://127.0.0.1:{api_port}"));
-    let (mut status, mut since) = (("starting", None), Instant::now());
-    crate::progress::report(status.0, status.1);
-    loop {
-        if let Some(exit) = client.wait(POLL)? {
-            return Ok((!exit.success()).then(|| format!("AIPerf failed ({exit})")));
-        }
-        if let Some(now) = api.get().ok().map(|progress| progress.status()).filter(|now| *now != status) {
-            (status, since) = (now, Instant::now());
-            crate::progress::report(status.0, status.1);
-        }
-        if since.elapsed() > stall_timeout {
-            client.interrupt();
-            client.wait(LAST_EXPORT)?;
-            let seconds = stall_timeout.as_secs();
-            return Ok(Some(format!("AIPerf made no progress for {seconds} s while {}, so it was ended", status.0)));
-        }
-    }
+    Ok(Ending { faults, rebuilt_dataset })
 }
 
 /// Lifts a sound result to canonical, unless something stands against it.

@@ -14,6 +14,9 @@ use rustix::process::{Pid, Signal};
 
 use super::command::{Blanks, Command};
 
+/// AIPerf's own log, under the folder that `{out}` stands for.
+pub const LOG: &str = "aiperf_artifacts/logs/aiperf.log";
+
 #[derive(clap::Args)]
 pub struct Inputs {
     /// The `aiperf` executable

@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::bail;
 use camino::{Utf8Path, Utf8PathBuf};
 
-use super::client::{Client, Inputs, Scratch};
+use super::client::{Client, Inputs, LOG, Scratch};
 use super::command::Blanks;
 use crate::outcome::Outcome;
 
@@ -52,7 +52,7 @@ pub fn run(inputs: Args) -> anyhow::Result<ExitCode> {
     }
     drop(client);
 
-    let log = std::fs::read_to_string(scratch.path.join("aiperf_artifacts/logs/aiperf.log")).unwrap_or_default();
+    let log = std::fs::read_to_string(scratch.path.join(LOG)).unwrap_or_default();
     Outcome { reasons: dropped_traces(&log).into_iter().collect(), ..Outcome::default() }.write(&inputs.out)?;
     let entries = entries(&cache)?;
     if entries.is_empty() {

@@ -1,0 +1,109 @@
+//! Following a running AIPerf: its progress, the moment when it is done with the server, and its end.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::time::{Duration, Instant};
+
+use camino::{Utf8Path, Utf8PathBuf};
+
+use super::client::{Client, LOG};
+use crate::{aiperf_progress, progress};
+
+const TICK: Duration = Duration::from_millis(50);
+/// Each answer costs the client some CPU.
+const ASK_EVERY: Duration = Duration::from_millis(500);
+/// How long a stalled client gets to export what it has.
+const LAST_EXPORT: Duration = Duration::from_secs(20);
+/// It follows the last response and the last scrape of the server's metrics. The API shows it too briefly to be polled.
+const SHUTDOWN_LINE: &[u8] = b" - system_controller - INFO - System state: stopping -> shutdown\n";
+
+/// A word for the current step, and the requests that it has completed.
+type Status = (&'static str, Option<u64>);
+
+pub struct Follower<'a> {
+    client: &'a Client,
+    api: aiperf_progress::Client,
+    log: Log,
+    stall_timeout: Duration,
+    status: Status,
+    changed: Instant,
+    asked: Instant,
+    /// Once it has ended: what went wrong, if anything.
+    end: Option<Result<(), String>>,
+}
+
+impl<'a> Follower<'a> {
+    pub fn new(client: &'a Client, api_port: u16, out: &Utf8Path, stall_timeout: Duration) -> Self {
+        let api = aiperf_progress::Client::new(&format!("http://127.0.0.1:{api_port}"));
+        let (log, now) = (Log { path: out.join(LOG), reader: None, line: Vec::new() }, Instant::now());
+        let status = ("starting", None);
+        progress::report(status.0, status.1);
+        Self { client, api, log, stall_timeout, status, changed: now, asked: now, end: None }
+    }
+
+    /// A client whose log never says so is taken to need the server until it ends.
+    pub fn until_done_with_server(&mut self) -> anyhow::Result<()> {
+        while self.end.is_none() && !self.log.reaches(SHUTDOWN_LINE)? {
+            self.step()?;
+        }
+        self.show(("exporting", None));
+        Ok(())
+    }
+
+    fn show(&mut self, status: Status) {
+        if status != self.status {
+            (self.status, self.changed) = (status, Instant::now());
+            progress::report(status.0, status.1);
+        }
+    }
+
+    /// Says what went wrong, if anything.
+    pub fn until_ended(mut self) -> anyhow::Result<Option<String>> {
+        while self.end.is_none() {
+            self.step()?;
+        }
+        Ok(self.end.and_then(Result::err))
+    }
+
+    fn step(&mut self) -> anyhow::Result<()> {
+        if let Some(exit) = self.client.wait(TICK)? {
+            self.end = Some(if exit.success() { Ok(()) } else { Err(format!("AIPerf failed ({exit})")) });
+        } else if self.asked.elapsed() >= ASK_EVERY {
+            self.asked = Instant::now();
+            if let Ok(progress) = self.api.get() {
+                self.show(progress.status());
+            }
+            if self.changed.elapsed() > self.stall_timeout {
+                self.client.interrupt();
+                self.client.wait(LAST_EXPORT)?;
+                let (seconds, step) = (self.stall_timeout.as_secs(), self.status.0);
+                self.end = Some(Err(format!("AIPerf made no progress for {seconds} s while {step}, so it was ended")));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A file that is still being written, and may not exist yet.
+struct Log {
+    path: Utf8PathBuf,
+    reader: Option<BufReader<File>>,
+    line: Vec<u8>,
+}
+
+impl Log {
+    /// Reads what is new, up to the first line with this ending.
+    fn reaches(&mut self, ending: &[u8]) -> std::io::Result<bool> {
+        self.reader = self.reader.take().or_else(|| File::open(&self.path).ok().map(BufReader::new));
+        let Some(reader) = &mut self.reader else { return Ok(false) };
+        while reader.read_until(b'\n', &mut self.line)? > 0 {
+            if self.line.ends_with(ending) {
+                return Ok(true);
+            }
+            if self.line.ends_with(b"\n") {
+                self.line.clear();
+            }
+        }
+        Ok(false)
+    }
+}
