@@ -92,10 +92,10 @@ pub fn collect_if_due(store: &Store, added_bytes: u64) -> bool {
 fn list(store: &Store, json: bool) -> anyhow::Result<ExitCode> {
     let all = gc::list(store);
     let entries = all.iter().filter_map(|stored| Some((stored, stored.entry.as_ref()?)));
-    let state = |stored: &Stored| match () {
-        () if stored.evicted => "evicted",
-        () if !stored.current => "superseded",
-        () => "",
+    let state = |stored: &Stored| match stored {
+        Stored { evicted: true, .. } => "evicted",
+        Stored { current: false, .. } => "superseded",
+        _ => "",
     };
     let used = |stored: &Stored| jiff::Timestamp::try_from(stored.last_used).unwrap_or_default();
     if json {

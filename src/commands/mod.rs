@@ -18,6 +18,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use crate::pipeline::source::Sources;
 use crate::pipeline::sweep::Choices;
 use crate::render::Checked;
+use crate::run::Role;
 use crate::units::plural;
 
 pub const DEFAULT_FILE: &str = "pipeline.toml";
@@ -89,8 +90,8 @@ impl Cli {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         camino::absolute_utf8(".").context("the current folder is gone, or its name is not UTF-8")?;
         match self.command {
-            Command::Run(options) => run::run(options, false),
-            Command::Plan(options) => run::run(options, true),
+            Command::Run(options) => run::run(options, Role::Run),
+            Command::Plan(options) => run::run(options, Role::Plan),
             Command::Check(selection) => {
                 let graph = selection.check()?.graph;
                 let instances = graph.units.iter().map(|unit| unit.trial.members.len()).sum();

@@ -18,18 +18,18 @@ use crate::{domain, ui};
 const FAILED: u8 = 1;
 const REGRESSION: u8 = 3;
 
-pub fn run(options: Options, planning: bool) -> anyhow::Result<ExitCode> {
+pub fn run(options: Options, role: Role) -> anyhow::Result<ExitCode> {
     let started = Timestamp::now();
     let checked = options.check(Sources::default())?;
     tracing::debug!(units = checked.graph.units.len(), "checked");
-    let mut context = Context::new(checked.graph, options, if planning { Role::Plan } else { Role::Run })?;
+    let mut context = Context::new(checked.graph, options, role)?;
     refuse_the_impossible(&context, &checked)?;
     warn_of_lost_variables(&checked);
-    if !planning {
+    if !context.planning() {
         context.results = Some(RunFolder::create(&context.options.results, &checked.graph.pipeline.name)?);
     }
     let context: &'static Context = Box::leak(Box::new(context));
-    let scripts = if planning { job_scripts(context, &checked) } else { Vec::new() };
+    let scripts = if context.planning() { job_scripts(context, &checked) } else { Vec::new() };
     let engine = Engine::new(context, checked.rendered);
     let unconsumed = context.graph.unconsumed.iter().filter(|_| context.options.targets.is_empty());
     let unconsumed: Vec<_> =
@@ -95,11 +95,14 @@ fn record<'a>(context: &Context, started: Timestamp, stages: Vec<&'a StageRecord
     let graph = context.graph;
     let fixed =
         graph.sweep.points.iter().take(1).flat_map(|point| point.names().map(move |name| (name, point.value(name))));
-    let status = match () {
-        () if cancel::requested() => RunStatus::Cancelled,
-        () if stages.iter().any(|stage| stage.status == Status::Failed) => RunStatus::Failed,
-        () => RunStatus::Ok,
+    let has_failure = stages.iter().any(|stage| stage.status == Status::Failed);
+    let status = match (cancel::requested(), has_failure) {
+        (true, _) => RunStatus::Cancelled,
+        (false, true) => RunStatus::Failed,
+        (false, false) => RunStatus::Ok,
     };
+    let saved_ms: u64 =
+        stages.iter().filter_map(|stage| stage.saved_seconds).map(|saved| (saved * 1000.0).round() as u64).sum();
     RunRecord {
         format: RunRecord::<()>::FORMAT,
         id: context.results.as_ref().map(|results| results.id.clone()).unwrap_or_default(),
@@ -108,10 +111,7 @@ fn record<'a>(context: &Context, started: Timestamp, stages: Vec<&'a StageRecord
         results: context.results.as_ref().map(|results| results.path.clone()),
         seconds: Timestamp::now().duration_since(started).as_millis() as f64 / 1000.0,
         scheduled: context.options.scheduled,
-        saved_seconds: (stages.iter().filter_map(|stage| stage.saved_seconds).fold(0.0, |sum, saved| sum + saved)
-            * 1000.0)
-            .round()
-            / 1000.0,
+        saved_seconds: saved_ms as f64 / 1000.0,
         params: fixed
             .filter(|(name, _)| !graph.varying.contains(name))
             .map(|(name, value)| (name.into(), value.clone()))

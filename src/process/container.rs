@@ -7,6 +7,7 @@ use anyhow::Context;
 use camino::Utf8PathBuf;
 
 use super::environment::{self, Variables, find_program};
+use super::secret;
 use super::{Job, ask};
 use crate::host::gpu::Vendor;
 use crate::render::Container;
@@ -71,7 +72,7 @@ pub fn contain(job: &mut Job, launch: Launch) -> anyhow::Result<String> {
     }
     let mut client = client_environment();
     for (variable, value) in std::mem::take(&mut job.env) {
-        if launch.secret_names.contains(&variable) || environment::redacted(&variable, &value, &job.secrets) != value {
+        if launch.secret_names.contains(&variable) || secret::redacted(&variable, &value, &job.secrets) != value {
             create.push(format!("--env={variable}"));
             client.insert(variable, value);
         } else {

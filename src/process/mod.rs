@@ -9,6 +9,7 @@ pub mod environment;
 mod handle;
 pub mod mask;
 mod protocol;
+pub mod secret;
 pub mod supervisor;
 pub mod table;
 

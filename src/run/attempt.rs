@@ -7,22 +7,21 @@ use std::sync::Arc;
 use anyhow::Context as _;
 use camino::Utf8Path;
 use jiff::Timestamp;
-use pipe_cache::{AttemptId, Condition, Digest, Hit, Tree};
+use pipe_cache::{AttemptId, Hit, Tree};
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
-use super::context::gpu_count;
+use super::admit::admit;
+use super::fed::{damaged_dep, touched_input};
 use super::launch::Launcher;
 use super::publish::{publish, read_data};
 use super::trial::{MemberRun, Stopped, Trial};
 use super::{Context, Keyed};
 use crate::graph::UnitId;
-use crate::host::folder::{Access, sign};
-use crate::host::hold::{self, Hold};
-use crate::host::lease;
+
 use crate::places::cache_advice;
 use crate::process::cancel::wait_for;
-use crate::render::{self, Dep, Mode, Read};
+use crate::render::{self, Mode, Read};
 use crate::ui::Line;
 
 /// Which entry under its key would serve in place of running.
@@ -134,63 +133,6 @@ fn admit_and_run(context: &Context, keyed: &Keyed, reuse: Reuse, line: &Line) ->
         ran.failed_data = read_data(keyed, &folder.join("out")).ok().flatten();
     }
     Ok(Attempted::Ran(ran))
-}
-
-/// Takes locks in the order that every `pipe` does: after the key's come GPUs, others' services, and the host.
-/// Gives the leased GPUs, and the locks to hold while it runs.
-fn admit(context: &Context, keyed: &Keyed, line: &Line) -> anyhow::Result<(Vec<String>, Vec<File>)> {
-    let (unit, specs) = (keyed.unit, &keyed.rendered.specs);
-    let (folder, who, waiting) = (context.host_folder()?, context.signature(unit), |text: String| line.phase(&text));
-    let (usable, count) = (context.gpus_for(unit, specs)?, gpu_count(specs));
-    let (mut gpus, mut locks) = (Vec::new(), Vec::new());
-    if count > 0 {
-        lease::Lease { gpus, locks } = lease::take(folder, context.inventory(), &usable, count, &who, &waiting)?;
-    }
-    let urls: std::collections::BTreeSet<_> =
-        specs.iter().filter(|spec| spec.is_external()).filter_map(|spec| spec.url.as_ref()).collect();
-    for url in urls {
-        let name = format!("url-{}", Digest::of(url).short());
-        let lock = wait_for(|long| {
-            if long {
-                waiting(format!("waiting for {}, which uses the same service", folder.holder(&name)));
-            }
-            folder.try_lock(&name, Access::Exclusive)
-        })?;
-        if lock.metadata()?.len() > 0 {
-            context.used_urls.lock().unwrap().insert(url.clone());
-        }
-        sign(&lock, &who);
-        locks.push(lock);
-    }
-    let kind = match (unit.measures(), context.options.pack) {
-        (false, _) => Hold::Work,
-        (true, false) => Hold::Measurement,
-        (true, true) => Hold::Packed,
-    };
-    locks.push(hold::take(folder, kind, &who, &waiting)?);
-    Ok((gpus, locks))
-}
-
-pub fn damaged_dep(context: &Context, keyed: &Keyed) -> Option<(UnitId, &'static str)> {
-    keyed.unit.deps.iter().find_map(|dep| {
-        let Dep::Made(made) = &keyed.upstream[dep] else { return None };
-        let reason = match context.store.inspect(&made.hit) {
-            Condition::Evicted => "evicted",
-            Condition::Damaged => "its cached output was damaged",
-            Condition::Whole(_) if !context.store.targets_are_whole(&made.hit) => {
-                "an output that it points into is gone"
-            }
-            Condition::Whole(_) => return None,
-        };
-        Some((*dep, reason))
-    })
-}
-
-pub fn touched_input<'a>(context: &Context, keyed: &'a Keyed) -> Option<&'a Utf8Path> {
-    let untouched = |path, before| {
-        Tree::of_input(path, &context.memo, crate::places::own_folders()).is_ok_and(|now| now.untouched_since(before))
-    };
-    keyed.inputs.iter().find(|(path, before)| !untouched(path, before)).map(|(path, _)| path.as_path())
 }
 
 type Ended = (Vec<MemberRun>, Result<(), Stopped>);

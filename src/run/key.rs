@@ -20,7 +20,7 @@ use crate::graph::{Place, Unit, UnitId};
 use crate::pipeline::source::shown;
 use crate::pipeline::stage::{Kind, Stage};
 use crate::pipeline::types::plain;
-use crate::process::environment;
+use crate::process::{environment, secret};
 use crate::render::{Command, Dep, Made, Probed, Read, Rendered, Spec, Upstream};
 
 /// A unit with all that its key was made from.
@@ -229,13 +229,13 @@ fn add_fields(list: &mut Ingredients, prefix: &str, stage: &Stage, spec: &Spec) 
 
 /// Ingredients are stored, so a credential in one is masked, and a digest stands for it.
 fn storable(name: &str, value: String) -> String {
-    let redacted = environment::redacted(name, &value, &[]);
+    let redacted = secret::redacted(name, &value, &[]);
     if redacted == value { value } else { format!("{redacted} {}", Digest::of(&value).short()) }
 }
 
 /// Without folders, which differ between runs that should be compared.
 fn short_name(command: &Command) -> String {
-    let text = environment::redacted("", &command.text(), &[]).into_owned();
+    let text = secret::redacted("", &command.text(), &[]).into_owned();
     let words = text.split_whitespace().map(|word| word.trim_matches('\'').rsplit('/').next().unwrap_or(word));
     words.collect::<Vec<_>>().join(" ").chars().take(60).collect()
 }

@@ -10,7 +10,7 @@ use super::Context;
 use crate::host::gpu::{Inventory, Vendor};
 use crate::process::container::{self, Launch, Mount};
 use crate::process::environment::{self, Variables};
-use crate::process::{Exit, Job, Process, TICK, cancel};
+use crate::process::{Exit, Job, Process, TICK, cancel, secret};
 use crate::render::{BASH, Command, Dep, Read, Spec, Upstream};
 
 /// Linux refuses a longer argument, so a longer script is passed as a file.
@@ -68,7 +68,7 @@ pub enum Confinement {
 
 impl<'a> Launcher<'a> {
     pub fn new(context: &'a Context, upstream: &'a Upstream, reads: &'a [Read], specs: &[Spec]) -> Self {
-        let secrets = specs.iter().flat_map(environment::secret_values).collect();
+        let secrets = specs.iter().flat_map(secret::values).collect();
         Self { context, upstream, reads, secrets, locks: Vec::new(), attempt: None }
     }
 

@@ -7,12 +7,15 @@
 //!       trial     the members' processes, in order
 //! ```
 
+mod admit;
 mod attempt;
 mod context;
 mod dispatch;
+mod fed;
 mod key;
 mod keying;
 mod launch;
+mod options;
 mod outcome;
 mod probe;
 mod publish;
@@ -24,8 +27,10 @@ mod settle;
 mod trial;
 mod turns;
 
-pub use self::attempt::{Attempted, Ran, Reuse, attempt, damaged_dep};
-pub use self::context::{Context, Options, Role, gpu_count};
+pub use self::attempt::{Attempted, Ran, Reuse, attempt};
+pub use self::context::{Context, Role, gpu_count};
 pub use self::dispatch::{Engine, block_on, on_thread};
+pub use self::fed::damaged_dep;
 pub use self::key::Keyed;
+pub use self::options::Options;
 pub use self::trial::Stopped;

@@ -1,20 +1,21 @@
 //! Turning a finished trial into an entry, unless what it was fed changed under it or it calls itself invalid.
 
+use std::cell::LazyCell;
 use std::sync::Arc;
 
 use anyhow::Context as _;
 use camino::Utf8Path;
 use jiff::Timestamp;
-use pipe_cache::{AttemptId, Condition, Entry, Hit, Output, Past, Tree};
+use pipe_cache::{AttemptId, Entry, Hit, Past, Sealed};
 use serde_json::Value as Json;
 
-use super::attempt::touched_input;
+use super::fed::{touched_input, whole_outputs};
 use super::trial::MemberRun;
 use super::{Context, Keyed, Ran, gpu_count};
 use crate::pipeline::source::shown;
 use crate::pipeline::stage::Kind;
 use crate::places::cache_advice;
-use crate::process::{environment, mask};
+use crate::process::{mask, secret};
 use crate::render::Dep;
 
 /// `data.json` is copied into the entry and the run record.
@@ -31,9 +32,9 @@ pub fn publish(
     if let Some(path) = touched_input(context, keyed) {
         anyhow::bail!("{} changed while it ran, so its output is not used; run it again", shown(path));
     }
-    let is_whole =
-        |dep: &Dep| !matches!(dep, Dep::Made(made) if !matches!(context.store.inspect(&made.hit), Condition::Whole(_)));
-    if let Some(dep) = keyed.unit.deps.iter().find(|dep| !is_whole(&keyed.upstream[dep])) {
+    let was_written_to =
+        |dep: &Dep| matches!(dep, Dep::Made(made) if whole_outputs(&context.store, &made.hit).is_err());
+    if let Some(dep) = keyed.unit.deps.iter().find(|dep| was_written_to(&keyed.upstream[dep])) {
         let name = context.graph.units[*dep].id();
         anyhow::bail!("the output of {name} changed while it ran; this stage or another wrote outside its own `out`");
     }
@@ -49,21 +50,8 @@ pub fn publish(
         }
     }
     let measures = keyed.unit.measures();
-    let links_to_input = |(output, tree): (&Output, &Tree)| {
-        let links = tree.items.iter().filter(|item| output.links_outside && item.kind == pipe_cache::Kind::Link);
-        let mut targets = links
-            .filter_map(|link| folder.join(&output.folder).as_std_path().join(&link.path).canonicalize().ok())
-            .peekable();
-        let inputs: Vec<_> = targets
-            .peek()
-            .iter()
-            .flat_map(|_| &keyed.inputs)
-            .filter_map(|(path, _)| path.canonicalize().ok())
-            .collect();
-        targets.any(|target| inputs.iter().any(|input| target.starts_with(input)))
-    };
     let hit = Hit {
-        input_paths: sealed.outputs.iter().zip(&sealed.trees).any(links_to_input).then(|| keyed.input_paths()),
+        input_paths: links_to_an_input(keyed, &folder, &sealed).then(|| keyed.input_paths()),
         services: sealed.services,
         attempt,
         taken_ms: ended.as_millisecond(),
@@ -103,6 +91,17 @@ pub fn publish(
     Ok(entry.hit)
 }
 
+fn links_to_an_input(keyed: &Keyed, attempt: &Utf8Path, sealed: &Sealed) -> bool {
+    let inputs =
+        LazyCell::new(|| keyed.inputs.iter().filter_map(|(path, _)| path.canonicalize().ok()).collect::<Vec<_>>());
+    let linking = sealed.outputs.iter().zip(&sealed.trees).filter(|(output, _)| output.links_outside);
+    let links = linking.flat_map(|(output, tree)| {
+        let links = tree.items.iter().filter(|item| item.kind == pipe_cache::Kind::Link);
+        links.map(|link| attempt.join(&output.folder).as_std_path().join(&link.path))
+    });
+    links.filter_map(|link| link.canonicalize().ok()).any(|target| inputs.iter().any(|input| target.starts_with(input)))
+}
+
 pub fn read_data(keyed: &Keyed, out: &Utf8Path) -> anyhow::Result<Option<Arc<Json>>> {
     let path = out.join("data.json");
     anyhow::ensure!(
@@ -110,7 +109,7 @@ pub fn read_data(keyed: &Keyed, out: &Utf8Path) -> anyhow::Result<Option<Arc<Jso
         "its data.json is over the limit of 16 MiB; give large results another name"
     );
     let text = std::fs::read_to_string(&path).context("its data.json cannot be read")?;
-    let text = mask::text(&text, &keyed.rendered.specs.iter().flat_map(environment::secret_values).collect::<Vec<_>>());
+    let text = mask::text(&text, &keyed.rendered.specs.iter().flat_map(secret::values).collect::<Vec<_>>());
     Ok(Some(serde_json::from_str(text.trim_start_matches('\u{feff}')).context("its data.json is not JSON")?))
 }
 

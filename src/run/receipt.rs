@@ -9,7 +9,8 @@ use serde::Serialize;
 use serde_json::{Map, Value as Json, json};
 
 use crate::host::Description;
-use crate::process::environment::{Variables, redacted};
+use crate::process::environment::Variables;
+use crate::process::secret::redacted;
 use crate::process::table::Seen;
 
 #[derive(Serialize)]

@@ -2,10 +2,8 @@
 
 use std::sync::Arc;
 
-use pipe_cache::Condition;
-
 use super::dispatch::{on_pool, on_thread};
-use super::{Engine, probe};
+use super::{Engine, fed, probe};
 use crate::graph::{Unit, UnitId};
 use crate::process::cancel;
 use crate::render::{self, Dep, Mode};
@@ -24,11 +22,7 @@ impl Engine {
         let _repairing = repair.lock().await;
         let (store, Some(made)) = (&self.context.store, self.made(dep)) else { return };
         let attempt = made.hit.attempt;
-        if !on_pool(move || {
-            matches!(store.inspect(&made.hit), Condition::Whole(_)) && store.targets_are_whole(&made.hit)
-        })
-        .await
-        {
+        if on_pool(move || fed::fault(store, &made.hit)).await.is_some() {
             self.slots.borrow_mut()[dep].unvalidated = None;
             Box::pin(self.settle(dep, Some((attempt, reason)))).await;
         }
@@ -108,9 +102,9 @@ impl Engine {
                 continue;
             };
             if self.context.store.is_evicted(made.hit.attempt) {
-                self.rebuild(dep, "evicted".into()).await;
+                self.rebuild(dep, fed::EVICTED.into()).await;
             } else if after_failure {
-                self.rebuild(dep, "its cached output was damaged".into()).await;
+                self.rebuild(dep, fed::DAMAGED.into()).await;
             }
             rebuilt |= self.made(dep).is_some_and(|now| now.hit.attempt != made.hit.attempt);
         }
@@ -125,7 +119,7 @@ impl Engine {
             }
             for &dep in &unit.deps {
                 if let Some(made) = self.made(dep).filter(|made| self.context.store.is_evicted(made.hit.attempt)) {
-                    self.settle(dep, Some((made.hit.attempt, "evicted".into()))).await;
+                    self.settle(dep, Some((made.hit.attempt, fed::EVICTED.into()))).await;
                 }
             }
         }

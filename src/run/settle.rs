@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use pipe_cache::{AttemptId, Condition, Hit};
+use pipe_cache::{AttemptId, Hit};
 
 use super::attempt::{self, Attempted, Ran, Reuse};
 use super::dispatch::{on_pool, on_thread};
 use super::outcome::{self, Settled};
-use super::{Context, Engine, Keyed};
+use super::{Context, Engine, Keyed, fed};
 use crate::graph::{Unit, UnitId};
 use crate::process::cancel;
 use crate::render::{Dep, Upstream};
@@ -132,7 +132,7 @@ impl Engine {
             Some(_) if keyed.site.is_none() => "first run on these nodes".into(),
             None => "first run".into(),
             Some(Some(entry)) if entry.key != keyed.key => keyed.explained().explain(&entry.ingredients),
-            Some(_) => "evicted".into(),
+            Some(_) => fed::EVICTED.into(),
         }
     }
 
@@ -168,11 +168,8 @@ impl Engine {
         let keyed = keyed.clone();
         on_pool(move || {
             context.usage.flush();
-            match context.store.inspect(&hit) {
-                Condition::Whole(trees) => Ok(outcome::cached(context, &keyed, hit, &trees)),
-                Condition::Evicted => Err("evicted".into()),
-                Condition::Damaged => Err("its cached output was damaged".into()),
-            }
+            let trees = fed::whole_outputs(&context.store, &hit)?;
+            Ok(outcome::cached(context, &keyed, hit, &trees))
         })
         .await
     }

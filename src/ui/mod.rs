@@ -1,5 +1,6 @@
 //! What a person sees of a run.
 
+mod figures;
 pub mod plan;
 mod progress;
 pub mod summary;
