@@ -7,8 +7,6 @@ use crate::support::{Project, repository};
 const OFFLINE: &str = r#"
 extends = "agentperf-run.toml"
 params = { max_output_tokens = 8 }
-# One failed turn fails this client, and against llama.cpp some runs have one.
-stages.agentperf.retries = 7
 stages.vocabulary.run = """
 {{ stages.uv.out }}/bin/uv pip install --python {{ stages.agentperf_env.out }}/bin/python --no-cache --no-deps --target $TMPDIR/wheel litellm==1.115.1
 cp $TMPDIR/wheel/litellm/litellm_core_utils/tokenizers/fb374d419588a4632f3f557e76b4b70aebbca790 ."""
