@@ -43,11 +43,13 @@ impl Folder {
         let safely = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
         let open = |flags| rustix::fs::openat(&self.descriptor, name, flags | safely, Mode::from_raw_mode(0o666));
         // In a sticky folder Linux refuses O_CREAT on another user's file, so that comes last.
-        let opened = match open(OFlags::RDWR) {
-            Err(Errno::ACCESS) => open(OFlags::RDONLY),
+        let existing = || {
+            open(OFlags::RDWR).or_else(|error| if error == Errno::ACCESS { open(OFlags::RDONLY) } else { Err(error) })
+        };
+        let opened = match existing() {
             Err(Errno::NOENT) => match open(OFlags::RDWR | OFlags::CREATE | OFlags::EXCL) {
                 Ok(new) => rustix::fs::fchmod(&new, Mode::from_raw_mode(0o666)).map(|()| new),
-                Err(Errno::EXIST) => open(OFlags::RDONLY),
+                Err(Errno::EXIST) => existing(),
                 failed => failed,
             },
             opened => opened,
@@ -83,5 +85,27 @@ fn is_plain(file: &File) -> bool {
 pub fn sign(lock: &File, who: &str) {
     if is_plain(lock) {
         let _ = lock.write_at(&format!("{who:NOTE_BYTES$}").as_bytes()[..NOTE_BYTES], 0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A signature is also how the next trial of someone else's service knows that it must be drained.
+    #[test]
+    fn whoever_loses_the_race_to_create_a_lock_can_still_sign_it() {
+        let temp = tempfile::tempdir().unwrap();
+        let folder = Folder { path: "host".into(), descriptor: File::open(temp.path()).unwrap().into() };
+        let start = std::sync::Barrier::new(2);
+        let unwritable = || {
+            let opened = (0..2000).map(|round| (start.wait(), folder.file(&round.to_string()).unwrap()).1);
+            opened.filter(|file| file.write_at(b"who", 0).is_err()).count()
+        };
+        let counts = std::thread::scope(|scope| {
+            let other = scope.spawn(unwritable);
+            [unwritable(), other.join().unwrap()]
+        });
+        assert_eq!(counts, [0, 0]);
     }
 }
