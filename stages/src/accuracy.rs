@@ -41,12 +41,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let file = files.flatten().map(|entry| entry.into_path()).find(|path| path.extension() == Some("json"));
     let file = file.with_context(|| format!("{} holds no result of lm-eval", args.folder))?;
     let outcome = judge(&crate::text::read_json(&file)?, mark).with_context(|| format!("{file} has no GSM8K score"))?;
-    outcome.write(Utf8Path::new("."))?;
-    if outcome.verdict == Some(Verdict::Invalid) {
-        eprintln!("{}", outcome.reasons.join("\n"));
-        return Ok(ExitCode::FAILURE);
-    }
-    Ok(ExitCode::SUCCESS)
+    outcome.conclude(Utf8Path::new("."))
 }
 
 /// Both ways of finding the answer in a reply must reach the mark, as in InferenceX.

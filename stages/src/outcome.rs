@@ -1,5 +1,7 @@
 //! What a stage reports in its `data.json`. The closing table, `compare` and `report` read only this.
 
+use std::process::ExitCode;
+
 use anyhow::Context;
 use camino::Utf8Path;
 use serde::{Deserialize, Serialize};
@@ -59,5 +61,19 @@ impl Outcome {
     pub fn write(&self, folder: &Utf8Path) -> anyhow::Result<()> {
         let path = folder.join("data.json");
         std::fs::write(&path, serde_json::to_vec_pretty(self)?).with_context(|| format!("cannot write {path}"))
+    }
+
+    pub fn exit_code(&self) -> ExitCode {
+        if self.verdict == Some(Verdict::Invalid) { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+    }
+
+    /// Ends a stage: writes `data.json`, and says why if it fails.
+    pub fn conclude(&self, folder: &Utf8Path) -> anyhow::Result<ExitCode> {
+        std::fs::create_dir_all(folder).with_context(|| format!("cannot create {folder}"))?;
+        self.write(folder)?;
+        if self.verdict == Some(Verdict::Invalid) {
+            crate::text::remark(&self.reasons.join("\n"));
+        }
+        Ok(self.exit_code())
     }
 }

@@ -49,14 +49,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     eprintln!("waiting for the measured phase");
     let mut captures = Vec::new();
     let stop_reason = take_all(&args, &measurement, &mut captures)?;
-    let outcome = outcome(&args, planned(&args, measurement.seconds()), stop_reason, &captures);
-    std::fs::create_dir_all(&args.out)?;
-    outcome.write(&args.out)?;
-    if outcome.verdict == Some(Verdict::Invalid) {
-        outcome.reasons.iter().for_each(|reason| eprintln!("{reason}"));
-        return Ok(ExitCode::FAILURE);
-    }
-    Ok(ExitCode::SUCCESS)
+    outcome(&args, planned(&args, measurement.seconds()), stop_reason, &captures).conclude(&args.out)
 }
 
 fn folder_name(index: usize) -> String {

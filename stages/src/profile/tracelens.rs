@@ -42,10 +42,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         outcome.demote(Verdict::Invalid, "there is no complete capture");
     }
     outcome.details.extend([("format".into(), json!(1)), ("reports".into(), json!(reports))]);
-    std::fs::create_dir_all(&args.out)?;
-    outcome.write(&args.out)?;
-    outcome.reasons.iter().for_each(|reason| eprintln!("{reason}"));
-    Ok(if outcome.reasons.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    outcome.conclude(&args.out)
 }
 
 fn analyse(args: &Args, capture: &Utf8Path, report: &Report, out: &Utf8Path) -> anyhow::Result<()> {
