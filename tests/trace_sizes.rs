@@ -1,8 +1,10 @@
 //! `pipe trace`.
 
+use std::io::Write;
+
 use serde_json::{Value, json};
 
-use crate::support::{Project, fixture};
+use crate::support::{Ended, Project, fixture};
 
 fn mooncake() -> String {
     std::fs::read_to_string(fixture("inputs/moon.jsonl")).unwrap()
@@ -53,6 +55,16 @@ fn a_file_as_people_save_it_gives_the_same_figures_and_copy() {
 }
 
 #[test]
+fn a_trace_from_a_pipe_is_copied_whole() {
+    let project = Project::empty();
+    let (reader, mut writer) = std::io::pipe().unwrap();
+    writer.write_all(mooncake().as_bytes()).unwrap();
+    drop(writer);
+    Ended::from(project.command(&["trace", "/dev/stdin", "--out", "out"]).stdin(reader).output().unwrap()).ok();
+    assert_eq!(project.read("out/trace.jsonl"), mooncake());
+}
+
+#[test]
 fn bad_input_is_refused_by_line() {
     let project = Project::empty();
     for (line, cause) in [
@@ -60,6 +72,7 @@ fn bad_input_is_refused_by_line() {
         (r#"{"input_length": -5}"#, "line 26 is not a mooncake_trace record: -5 is not a number of tokens"),
         (r#"{"input_length": 5, "session_id": 7}"#, "line 26 is not a mooncake_trace record: invalid type"),
         (r#"{"text_input": "hi"}"#, "line 26 has no input_length"),
+        ("[null, 5, 5, null]", "line 26 is not a mooncake_trace record: it is not a JSON object"),
     ] {
         project.write("t.jsonl", &format!("{}\n{line}\nalso bad\n", mooncake()));
         project.pipe(&["trace", "t.jsonl"]).exits(2).says("t.jsonl").says(cause);
@@ -68,6 +81,8 @@ fn bad_input_is_refused_by_line() {
     project.pipe(&["trace", "t.jsonl#0"]).exits(2).says("#0 is not a number of records");
     project.write("empty.jsonl", "\n");
     project.pipe(&["trace", "empty.jsonl"]).exits(2).says("holds no requests");
+    project.write("list.json", r#"[{"input_length": 5}]"#);
+    project.pipe(&["trace", "list.json"]).exits(2).says("it is a JSON list");
 }
 
 fn weka(id: &str, last_prompt: u64) -> String {

@@ -4,18 +4,19 @@ mod model;
 mod mooncake;
 mod prefixes;
 mod sizes;
+mod source;
 mod weka;
 
-use std::io::Write;
 use std::process::ExitCode;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::Context;
 use camino::{Utf8Path, Utf8PathBuf};
-use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use self::sizes::{ChatTemplate, Sizes};
+use self::source::Source;
 use crate::outcome::{Outcome, Verdict};
+use crate::text;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -81,39 +82,38 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Some(model) if args.window.is_none() => model::window(model)?,
         _ => args.window,
     };
-    let mut trace = read(path, first, args.block_size)?;
+    let source = Source::open(path)?;
+    let trace = source.parse(first, args.block_size)?;
     let mut sizes = Sizes::of(&trace, window, args.template);
-    let mut copy = None;
     if let Some(out) = &args.out {
         let keep = sizes::sessions_that_fit(&trace, window.filter(|_| args.drop_unfit), args.template);
-        let name = write_copy(path, &trace, &keep, out)?;
+        let copy = source.write_copy(&trace, &keep, out)?;
         let dropped = keep.iter().filter(|keep| !**keep).count();
-        if (1..keep.len()).contains(&dropped) {
-            trace = read(&out.join(name), usize::MAX, Some(trace.block_size))?;
-            sizes = Sizes { dropped, ..Sizes::of(&trace, window, args.template) };
+        // With nothing left, the figures of the whole trace say which window it needs.
+        if dropped > 0 && dropped < trace.sessions {
+            let rest = Source::open(&copy)?.parse(usize::MAX, Some(trace.block_size))?;
+            sizes = Sizes { dropped, ..Sizes::of(&rest, window, args.template) };
         }
-        copy = Some((out, name));
+        outcome(&sizes, &copy, sizes.refusal(args.allow_for_template))?.write(out)?;
     }
-    let refusal = sizes.refusal(args.allow_for_template);
-    if let Some((out, name)) = copy {
-        let mut outcome =
-            Outcome { details: serde_json::from_value(serde_json::to_value(&sizes)?)?, ..Outcome::default() };
-        outcome.details.insert("path".into(), name.into());
-        if sizes.dropped > 0 {
-            let (dropped, all) = (sizes.dropped, sizes.dropped + sizes.sessions);
-            outcome.reasons.push(format!("{dropped} of {all} sessions were left out, for not fitting the window"));
-        }
-        if let Some(refusal) = &refusal {
-            outcome.demote(Verdict::Invalid, refusal);
-        }
-        outcome.write(out)?;
+    let figures = if args.json { serde_json::to_string_pretty(&sizes)? } else { sizes.to_string() };
+    text::print(&(figures + "\n"))?;
+    let Some(refusal) = sizes.refusal(args.allow_for_template) else { return Ok(ExitCode::SUCCESS) };
+    text::remark(&refusal);
+    Ok(ExitCode::FAILURE)
+}
+
+fn outcome(sizes: &Sizes, copy: &Utf8Path, refusal: Option<String>) -> anyhow::Result<Outcome> {
+    let mut outcome = Outcome { details: serde_json::from_value(serde_json::to_value(sizes)?)?, ..Outcome::default() };
+    outcome.details.insert("path".into(), copy.file_name().into());
+    if sizes.dropped > 0 {
+        let (dropped, all) = (sizes.dropped, sizes.dropped + sizes.sessions);
+        outcome.reasons.push(format!("{dropped} of {all} sessions were left out, for not fitting the window"));
     }
-    let text = if args.json { serde_json::to_string_pretty(&sizes)? } else { sizes.to_string() };
-    writeln!(std::io::stdout(), "{text}")?;
-    Ok(refusal.map_or(ExitCode::SUCCESS, |refusal| {
-        eprintln!("{refusal}");
-        ExitCode::FAILURE
-    }))
+    if let Some(refusal) = refusal {
+        outcome.demote(Verdict::Invalid, refusal);
+    }
+    Ok(outcome)
 }
 
 /// A file whose own name ends in `#N` is taken whole.
@@ -125,42 +125,6 @@ fn split_count(argument: &str) -> anyhow::Result<(&Utf8Path, usize)> {
         }
         _ => Ok((argument.into(), usize::MAX)),
     }
-}
-
-fn read(path: &Utf8Path, first: usize, block_size: Option<u64>) -> anyhow::Result<Trace> {
-    #[derive(Deserialize)]
-    struct FirstRecord {
-        requests: Option<IgnoredAny>,
-    }
-    let trace = if path.is_dir() {
-        weka::read_folder(path, first)?
-    } else {
-        let text = crate::text::read(path)?;
-        match serde_json::Deserializer::from_str(&text).into_iter::<FirstRecord>().next() {
-            Some(Ok(FirstRecord { requests: Some(_) })) => weka::read_file(&text, first),
-            Some(Err(error)) if path.extension() == Some("json") => Err(error.into()),
-            _ => mooncake::read(&text, first, block_size),
-        }
-        .with_context(|| format!("cannot read {path}"))?
-    };
-    ensure!(!trace.requests.is_empty(), "{path} holds no requests");
-    Ok(trace)
-}
-
-/// AIPerf stops at a byte-order mark and knows nothing of `#N`, so it replays this copy. Returns the copy's name.
-fn write_copy(path: &Utf8Path, trace: &Trace, keep: &[bool], out: &Utf8Path) -> anyhow::Result<&'static str> {
-    let name = if trace.kind == Kind::Mooncake { "trace.jsonl" } else { "traces" };
-    let copy = out.join(name);
-    if copy.exists() {
-        bail!("{copy} exists already; give --out a new folder");
-    }
-    std::fs::create_dir_all(out).with_context(|| format!("cannot create {out}"))?;
-    match trace.kind {
-        Kind::Mooncake => mooncake::copy(path, trace.requests.iter().map(|request| keep[request.session]), &copy),
-        Kind::Weka => weka::copy(path, keep, &copy),
-    }
-    .with_context(|| format!("cannot write {copy}"))?;
-    Ok(name)
 }
 
 /// A length in tokens. Data frames write `117.0` for 117, and AIPerf takes that too.

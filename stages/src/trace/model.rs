@@ -13,11 +13,16 @@ pub fn window(folder: &Utf8Path) -> anyhow::Result<Option<u64>> {
 fn stated_window(config: &Value) -> Option<u64> {
     let config = config.get("text_config").filter(|text| text.is_object()).unwrap_or(config);
     let positions = config["max_position_embeddings"].as_f64().or(config["n_positions"].as_f64())?;
+    let rope = config.get("rope_parameters").filter(|rope| rope.is_object()).unwrap_or(&config["rope_scaling"]);
+    let kind = rope["rope_type"].as_str().or(rope["type"].as_str());
+    // In these, the factor does not lead from a stated length to the window.
+    let is_gemma3 = config["model_type"].as_str().is_some_and(|name| name.starts_with("gemma3"));
+    if is_gemma3 || matches!(kind, Some("llama3" | "longrope" | "su")) {
+        return Some(positions as u64);
+    }
     // Some models state the length before scaling, and others the length after it.
-    let rope = config.get("rope_parameters").unwrap_or(&config["rope_scaling"]);
     let unscaled = rope["original_max_position_embeddings"].as_f64().unwrap_or(positions);
-    let factor = rope["factor"].as_f64().filter(|_| rope["rope_type"] != "llama3").unwrap_or(1.0);
-    Some(positions.max(unscaled * factor) as u64)
+    Some(positions.max(unscaled * rope["factor"].as_f64().unwrap_or(1.0)) as u64)
 }
 
 #[cfg(test)]
@@ -35,7 +40,9 @@ mod tests {
         assert_eq!(window(32768, "yarn", 4, 32768), Some(131072));
         assert_eq!(window(163840, "yarn", 40, 4096), Some(163840));
         assert_eq!(window(131072, "llama3", 32, 8192), Some(131072));
-        assert_eq!(stated_window(&json!({"text_config": {"max_position_embeddings": 8192}})), Some(8192));
+        let rope = json!({"rope_type": "linear", "factor": 8.0});
+        let gemma = json!({"model_type": "gemma3_text", "max_position_embeddings": 131072, "rope_scaling": rope});
+        assert_eq!(stated_window(&json!({"text_config": gemma})), Some(131072));
         assert_eq!(stated_window(&json!({})), None);
     }
 }

@@ -4,7 +4,7 @@
 use std::borrow::Cow;
 use std::io::{BufWriter, Write};
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, bail};
 use camino::Utf8Path;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -12,6 +12,7 @@ use serde::Deserialize;
 
 use super::prefixes::{BlockId, Prefixes};
 use super::{Kind, Request, Tokens, Trace};
+use crate::text::{Borrowed, parse_record};
 
 /// AIPerf's default, and that of Mooncake's own traces.
 const USUAL_BLOCK_SIZE: u64 = 512;
@@ -19,18 +20,13 @@ const USUAL_BLOCK_SIZE: u64 = 512;
 const BATCH: usize = 1 << 14;
 
 #[derive(Deserialize)]
-#[serde(expecting = "a JSON object")]
 struct Record<'a> {
     #[serde(borrow)]
-    session_id: Option<SessionId<'a>>,
+    session_id: Option<Borrowed<'a>>,
     input_length: Option<Tokens>,
     output_length: Option<Tokens>,
     hash_ids: Option<Vec<BlockId>>,
 }
-
-/// Serde borrows a `Cow` only where it is the whole field.
-#[derive(Deserialize)]
-struct SessionId<'a>(#[serde(borrow)] Cow<'a, str>);
 
 #[derive(Clone, Copy, Default)]
 struct Session {
@@ -44,11 +40,7 @@ fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
 }
 
 fn parse(number: usize, line: &str) -> anyhow::Result<Record<'_>> {
-    serde_json::from_str(line).map_err(|error| {
-        // Serde counts lines within the one that it was given.
-        let cause = error.to_string().replace(" at line 1 column ", " at column ");
-        anyhow!("line {number} is not a mooncake_trace record: {cause}")
-    })
+    parse_record(line).with_context(|| format!("line {number} is not a mooncake_trace record"))
 }
 
 pub fn read(text: &str, first: usize, block_size: Option<u64>) -> anyhow::Result<Trace> {
@@ -92,7 +84,7 @@ impl<'a> Builder<'a> {
         self.block_sizes.narrow(line, input, blocks.len() as u64);
         let new_session = self.sessions.len();
         let session = match record.session_id {
-            Some(SessionId(id)) if !id.is_empty() => *self.session_by_id.entry(id).or_insert(new_session),
+            Some(Borrowed(id)) if !id.is_empty() => *self.session_by_id.entry(id).or_insert(new_session),
             _ => new_session,
         };
         if session == new_session {
@@ -107,10 +99,9 @@ impl<'a> Builder<'a> {
 }
 
 /// Copies the first records, one for each item of `keep`, where that is true.
-pub fn copy(from: &Utf8Path, keep: impl Iterator<Item = bool>, to: &Utf8Path) -> anyhow::Result<()> {
-    let text = crate::text::read(from)?;
+pub fn copy(text: &str, keep: impl Iterator<Item = bool>, to: &Utf8Path) -> anyhow::Result<()> {
     let mut file = BufWriter::new(std::fs::File::create(to)?);
-    for ((_, line), _) in lines(&text).zip(keep).filter(|(_, keep)| *keep) {
+    for ((_, line), _) in lines(text).zip(keep).filter(|(_, keep)| *keep) {
         writeln!(file, "{line}")?;
     }
     Ok(file.flush()?)

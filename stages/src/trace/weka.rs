@@ -78,10 +78,6 @@ fn values<T: DeserializeOwned>(text: &str) -> impl Iterator<Item = serde_json::R
     })
 }
 
-fn sessions(text: &str, first: usize) -> anyhow::Result<Vec<Session>> {
-    values(text).take(first).map(|value| Session::new(value?.0)).collect()
-}
-
 /// The files that AIPerf would read, in its order, but for hidden ones such as the `._*` that macOS adds to archives.
 fn files(folder: &Utf8Path) -> anyhow::Result<Vec<Utf8PathBuf>> {
     let mut files = Vec::new();
@@ -97,7 +93,7 @@ fn files(folder: &Utf8Path) -> anyhow::Result<Vec<Utf8PathBuf>> {
 }
 
 pub fn read_file(text: &str, first: usize) -> anyhow::Result<Trace> {
-    join(sessions(text, first)?)
+    join(values(text).take(first).map(|value| Session::new(value?.0)))
 }
 
 pub fn read_folder(folder: &Utf8Path, first: usize) -> anyhow::Result<Trace> {
@@ -107,10 +103,11 @@ pub fn read_folder(folder: &Utf8Path, first: usize) -> anyhow::Result<Trace> {
         session.with_context(|| format!("cannot read {file}"))
     };
     let sessions: Vec<_> = files(folder)?.par_iter().take(first).map(read).collect();
-    join(sessions.into_iter().collect::<Result<_, _>>()?)
+    join(sessions)
 }
 
-fn join(sessions: Vec<Session>) -> anyhow::Result<Trace> {
+fn join(sessions: impl IntoIterator<Item = anyhow::Result<Session>>) -> anyhow::Result<Trace> {
+    let sessions = sessions.into_iter().collect::<Result<Vec<_>, _>>()?;
     let (mut ids, mut requests) = (FxHashSet::default(), Vec::new());
     for (index, session) in sessions.iter().enumerate() {
         ensure!(ids.insert(&session.id), "two traces have the id {:?}", session.id);
@@ -121,19 +118,18 @@ fn join(sessions: Vec<Session>) -> anyhow::Result<Trace> {
 }
 
 /// Copies the first traces, one for each item of `keep`, where that is true.
-pub fn copy(from: &Utf8Path, keep: &[bool], to: &Utf8Path) -> anyhow::Result<()> {
-    std::fs::create_dir(to)?;
-    let files = if from.is_dir() { files(from)? } else { vec![from.to_owned()] };
-    let mut index = 0;
-    for file in files.iter().take(keep.len()) {
-        let text = crate::text::read(file)?;
-        for value in values::<IgnoredAny>(&text).take(keep.len() - index) {
-            let (_, place) = value?;
-            if keep[index] {
-                std::fs::write(to.join(format!("{index:07}.json")), text[place].trim())?;
-            }
-            index += 1;
-        }
-    }
-    Ok(())
+pub fn copy_file(text: &str, keep: &[bool], to: &Utf8Path) -> anyhow::Result<()> {
+    kept(values::<IgnoredAny>(text), keep).try_for_each(|(index, value)| save(&text[value?.1], index, to))
+}
+
+pub fn copy_folder(folder: &Utf8Path, keep: &[bool], to: &Utf8Path) -> anyhow::Result<()> {
+    kept(files(folder)?.iter(), keep).try_for_each(|(index, file)| save(&crate::text::read(file)?, index, to))
+}
+
+fn kept<T>(traces: impl Iterator<Item = T>, keep: &[bool]) -> impl Iterator<Item = (usize, T)> {
+    traces.take(keep.len()).enumerate().filter(|(index, _)| keep[*index])
+}
+
+fn save(trace: &str, index: usize, folder: &Utf8Path) -> anyhow::Result<()> {
+    Ok(std::fs::write(folder.join(format!("{index:07}.json")), trace.trim())?)
 }
