@@ -62,8 +62,10 @@ impl Settings {
             Ok(()) => self.await_traces(&mut running, measurement),
             Err(error) => Report { reasons: vec![format!("{error:#}")], ..Report::default() },
         };
-        // A start that failed or timed out may have reached some ranks.
-        running.needs_stop &= !(self.profiler.engine == Engine::Sglang && report.status == Status::Complete);
+        // Only then has it stopped itself. Even a start that failed or timed out may have reached some ranks.
+        if self.profiler.engine == Engine::Sglang && report.status == Status::Complete {
+            running.needs_stop = false;
+        }
         report.warnings.extend(running.stop());
         let (steps, wanted) = (report.ranks.iter().map(|rank| rank.steps).max(), self.profiler.num_steps as usize);
         if let Some(steps) = steps.filter(|steps| (1..wanted).contains(steps) && self.profiler.engine != Engine::Atom) {

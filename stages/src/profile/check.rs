@@ -1,7 +1,6 @@
 //! `pipe profile check`: does every rank have a whole trace with work in it?
 
 use std::collections::{BTreeMap, HashMap};
-use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
@@ -13,8 +12,9 @@ use super::Device;
 use super::files::{self, TraceFile};
 use super::summary::{self, Rank, Summary};
 use super::tally::{self, Facts};
+use crate::text;
 
-pub const MOST_RANKS: usize = 1 << 16;
+const MOST_RANKS: usize = 1 << 16;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -69,12 +69,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     if args.json {
         let mut json = serde_json::to_value(&report)?;
         json["format"] = 1.into();
-        writeln!(std::io::stdout(), "{json:#}")?;
+        text::print(&format!("{json:#}\n"))?;
     } else if let Some(summary) = &report.summary {
-        summary::print(&mut std::io::stdout(), summary, &report.ranks)?;
+        text::print(&summary::render(summary, &report.ranks)?)?;
     }
-    report.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
-    report.reasons.iter().for_each(|reason| eprintln!("incomplete: {reason}"));
+    report.warnings.iter().for_each(|warning| text::remark(&format!("warning: {warning}")));
+    report.reasons.iter().for_each(|reason| text::remark(&format!("incomplete: {reason}")));
     Ok(if report.status == Status::Complete { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
@@ -94,30 +94,11 @@ impl Checker {
         if files.is_empty() {
             return Report { reasons: vec!["there is no rank's *.trace.json[.gz] file".into()], ..Report::default() };
         }
-        self.read.retain(|file, _| files.contains(file));
-        let new = files.par_iter().filter(|file| !self.read.contains_key(file));
-        let new: Vec<_> = new.map(|file| (file.clone(), tally::read(&folder.join(&file.name)))).collect();
-        self.read.extend(new);
-
-        let whole = || self.read.values().flatten();
-        let shows_gpu =
-            |facts: &Facts| facts.header.lists_gpus || facts.calls_gpu_runtime || !facts.kernels.by_name.is_empty();
-        let device = self.device.unwrap_or(if whole().any(shows_gpu) { Device::Gpu } else { Device::Cpu });
-        let (mut reasons, mut fragments) = (Vec::new(), Vec::new());
-        let mut by_rank = BTreeMap::<_, Vec<_>>::new();
-        for file in files {
-            match &self.read[file] {
-                Err(error) => reasons.push(format!("{} cannot be read: {error:#}", file.name)),
-                Ok(facts) if facts.captures_graphs && facts.host_steps.is_empty() => {
-                    fragments.push(format!("{} is a graph capture from start-up, not a rank's trace", file.name));
-                }
-                Ok(facts) => match files::rank(&file.name, facts.header.rank) {
-                    Ok(rank) => by_rank.entry(rank).or_default().push((file, facts)),
-                    Err(error) => reasons.push(format!("{} {error}", file.name)),
-                },
-            }
-        }
-        let world_size = whole().filter_map(|facts| facts.header.world_size);
+        self.read_changed(folder, files);
+        let shows_gpu = self.whole().any(Facts::shows_gpu);
+        let device = self.device.unwrap_or(if shows_gpu { Device::Gpu } else { Device::Cpu });
+        let Sorted { mut by_rank, mut reasons, graph_captures } = self.sort(files);
+        let world_size = self.whole().filter_map(|facts| facts.header.world_size);
         let seen = by_rank.keys().flatten().map(|rank| rank.saturating_add(1));
         let count = self.ranks.or(world_size.chain(seen).max()).unwrap_or(1).clamp(1, MOST_RANKS);
         if count == 1
@@ -127,33 +108,70 @@ impl Checker {
         }
         let missing: Vec<_> = (0..count).filter(|rank| !by_rank.contains_key(&Some(*rank))).collect();
         let is_final = reasons.is_empty() && missing.is_empty();
-        reasons.extend(summary::of_ranks(&missing, "no whole trace"));
-        reasons.extend(fragments.into_iter().filter(|_| !missing.is_empty()));
+        if !missing.is_empty() {
+            reasons.extend(summary::of_ranks(&missing, "no whole trace"));
+            reasons.extend(graph_captures);
+        }
 
         let (mut good, mut idle) = (Vec::new(), Vec::new());
         for (rank, traces) in by_rank {
-            let busy = traces.into_iter().filter(|(_, facts)| !summary::work(facts, device).by_name.is_empty());
-            match (rank, busy.max_by_key(|(file, _)| file.bytes)) {
-                (Some(rank), Some((file, facts))) if rank < count => good.push((rank, &*file.name, facts)),
-                (Some(rank), None) if rank < count => idle.push(rank),
-                (Some(rank), Some((file, _))) => {
-                    reasons.push(format!("{} is of rank {rank}, not below {count}", file.name))
-                }
-                (None, Some((file, _))) => reasons.push(format!("{} does not say which rank wrote it", file.name)),
-                (_, None) => {}
+            let busy = traces.into_iter().filter(|(_, facts)| !facts.work(device).by_name.is_empty());
+            let Some((TraceFile { name, .. }, facts)) = busy.max_by_key(|(file, _)| file.bytes) else {
+                idle.extend(rank.filter(|rank| *rank < count));
+                continue;
+            };
+            match rank {
+                Some(rank) if rank < count => good.push((Rank::new(rank, name, facts, device), facts)),
+                Some(rank) => reasons.push(format!("{name} is of rank {rank}, not below {count}")),
+                None => reasons.push(format!("{name} does not say which rank wrote it")),
             }
         }
         let work = if device == Device::Gpu { "kernels" } else { "CPU operators" };
         reasons.extend(summary::of_ranks(&idle, &format!("an idle trace, with no {work}")));
-        let ranks: Vec<_> = good.iter().map(|&(rank, file, facts)| Rank::new(rank, file, facts, device)).collect();
-        let facts: Vec<_> = good.iter().map(|&(rank, _, facts)| (rank, facts)).collect();
         Report {
             status: if reasons.is_empty() { Status::Complete } else { Status::Failed },
             reasons,
-            warnings: summary::warnings(&facts, device),
-            summary: Summary::new(&facts, &ranks, device),
-            ranks,
+            warnings: summary::warnings(&good, device),
+            summary: Summary::new(&good, device),
+            ranks: good.into_iter().map(|(rank, _)| rank).collect(),
             is_final,
         }
     }
+
+    fn read_changed(&mut self, folder: &Utf8Path, files: &[TraceFile]) {
+        self.read.retain(|file, _| files.contains(file));
+        let new = files.par_iter().filter(|file| !self.read.contains_key(file));
+        let new: Vec<_> = new.map(|file| (file.clone(), tally::read(&folder.join(&file.name)))).collect();
+        self.read.extend(new);
+    }
+
+    fn whole(&self) -> impl Iterator<Item = &Facts> {
+        self.read.values().flatten()
+    }
+
+    fn sort<'a>(&'a self, files: &'a [TraceFile]) -> Sorted<'a> {
+        let mut sorted = Sorted::default();
+        for file @ TraceFile { name, .. } in files {
+            match &self.read[file] {
+                Err(error) => sorted.reasons.push(format!("{name} cannot be read: {error:#}")),
+                Ok(facts) if facts.captures_graphs && facts.host_steps.is_empty() => {
+                    sorted.graph_captures.push(format!("{name} is a graph capture from start-up, not a rank's trace"));
+                }
+                Ok(facts) => match files::rank(name, facts.header.rank) {
+                    Ok(rank) => sorted.by_rank.entry(rank).or_default().push((file, facts)),
+                    Err(error) => sorted.reasons.push(format!("{name} {error}")),
+                },
+            }
+        }
+        sorted
+    }
+}
+
+#[derive(Default)]
+struct Sorted<'a> {
+    /// Under `None`, those that name no rank.
+    by_rank: BTreeMap<Option<usize>, Vec<(&'a TraceFile, &'a Facts)>>,
+    reasons: Vec<String>,
+    /// Reasons only when a rank lacks a trace.
+    graph_captures: Vec<String>,
 }

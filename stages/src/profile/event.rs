@@ -35,23 +35,29 @@ pub struct Item<'a> {
 }
 
 impl<'a> Item<'a> {
+    /// `None` for an item without a time, as any time given to it would distort the trace's span.
     pub fn into_event(self) -> Option<Event<'a>> {
         #[derive(Deserialize)]
         struct Args {
             correlation: Option<u64>,
         }
-        let number =
-            |raw: Option<&RawValue>| raw.and_then(|raw| raw.get().trim_matches('"').parse().ok()).unwrap_or(0.0);
+        if self.ph != "X" || self.cat == "python_function" {
+            return None;
+        }
         let args = self.args.filter(|_| self.cat == "kernel" || self.cat.starts_with("cuda_"));
-        (self.ph == "X" && self.cat != "python_function").then(|| Event {
+        Some(Event {
             thread: self.tid.map_or("", RawValue::get),
-            start: number(self.ts),
-            duration: f64::max(number(self.dur), 0.0),
+            start: number(self.ts)?,
+            duration: number(self.dur).unwrap_or(0.0).max(0.0),
             correlation: args.and_then(|args| serde_json::from_str::<Args>(args.get()).ok()?.correlation),
             category: self.cat,
             name: self.name,
         })
     }
+}
+
+fn number(raw: Option<&RawValue>) -> Option<f64> {
+    raw?.get().trim_matches('"').parse().ok().filter(|number: &f64| number.is_finite())
 }
 
 /// Parses as many leading `ITEM,` as it easily can, and returns their length in bytes.

@@ -208,9 +208,10 @@ mod tests {
 
     const TRACE: &str = r#" {"a": -1.5e+3, "traceEvents": [
         {"args": {"s": "}, {}, {\"", "correlation": 7}, "ph": "X", "cat": "kernel", "name": "é\n", "ts": 1.25e2, "dur": "3"},
-        {"ph": "M", "args": {"inner": [{}, {"ph": "X", "name": "nested"}, {"ph": "X", "name": "nested"}, {}]}},
-        {"ph": "X", "name": "b"} , {"ph": "X", "name": "c"},{"ph": "X", "name": "d"}
-      ], "more": [{}, {"ph": "X", "name": "outside"}, {}], "baseTimeNanoseconds": 123456789, "distributedInfo": {"rank": 3}}"#;
+        {"ph": "M", "args": {"inner": [{}, {"ph": "X", "name": "in", "ts": 1}, {"ph": "X", "name": "in", "ts": 1}, {}]}},
+        {"ph": "X", "name": "b", "ts": 1} , {"ph": "X", "name": "c", "ts": 1},{"ph": "X", "name": "d", "ts": 1},
+        {"ph": "X", "name": "untimed", "ts": null}, {"ph": "X", "name": "untimed", "ts": "NaN"}
+      ], "more": [{}, {"ph": "X", "name": "outside", "ts": 1}, {}], "baseTimeNanoseconds": 123456789, "distributedInfo": {"rank": 3}}"#;
 
     #[test]
     fn blocks_and_parts_may_end_anywhere() {

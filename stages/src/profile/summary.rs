@@ -1,7 +1,7 @@
 //! Where the time of a capture went, and what may make it misleading.
 
 use std::collections::BTreeMap;
-use std::io::Write;
+use std::fmt::{self, Write};
 use std::sync::LazyLock;
 
 use camino::{Utf8Path, Utf8PathBuf};
@@ -9,7 +9,7 @@ use regex::Regex;
 use serde::{Deserialize, Serialize};
 
 use super::Device;
-use super::tally::{Facts, Work};
+use super::tally::{Facts, Step};
 use crate::stats::{mean, percentile};
 
 /// NCCL and RCCL, the engines' own all-reduce kernels, DeepEP and MoRI, and torch's collectives on a CPU.
@@ -37,7 +37,7 @@ pub struct Rank {
     pub kernels_correlate: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Summary {
     pub device: Device,
     pub busy_share: f64,
@@ -69,17 +69,13 @@ pub struct Top {
     pub share: f64,
 }
 
-pub fn work(facts: &Facts, device: Device) -> &Work {
-    if device == Device::Gpu { &facts.kernels } else { &facts.operators }
-}
-
 fn share(part: f64, whole: f64) -> f64 {
     if whole > 0.0 { (part / whole).clamp(0.0, 1.0) } else { 0.0 }
 }
 
 impl Rank {
     pub fn new(rank: usize, file: &Utf8Path, facts: &Facts, device: Device) -> Self {
-        let work = work(facts, device);
+        let work = facts.work(device);
         let ms = |communicates: bool| {
             let totals = work.by_name.iter().filter(|total| COMMUNICATION.is_match(&total.name) == communicates);
             totals.fold(0.0, |sum, total| sum + total.time) / 1e3
@@ -98,55 +94,52 @@ impl Rank {
     }
 }
 
-impl Summary {
-    /// `facts` and `ranks` are of the same ranks.
-    pub fn new(facts: &[(usize, &Facts)], ranks: &[Rank], device: Device) -> Option<Self> {
-        let slowest = (0..ranks.len()).rev().max_by(|&a, &b| ranks[a].compute_ms.total_cmp(&ranks[b].compute_ms))?;
-        let total_ms = ranks.iter().map(|rank| rank.compute_ms + rank.communication_ms).sum();
-        let mut by_name = BTreeMap::<&str, (u64, f64)>::new();
-        for total in facts.iter().flat_map(|(_, facts)| &work(facts, device).by_name) {
-            let (calls, ms) = by_name.entry(&total.name).or_default();
-            (*calls, *ms) = (*calls + total.calls, *ms + total.time / 1e3);
-        }
-        let top = |(name, (calls, ms)): (&str, _)| Top {
-            name: shorten(name, LONGEST_NAME),
-            calls,
-            ms,
-            share: share(ms, total_ms),
-        };
-        let mut top: Vec<_> = by_name.into_iter().map(top).collect();
-        top.sort_by(|a, b| b.ms.total_cmp(&a.ms));
-        top.truncate(TOP);
+impl Steps {
+    fn of<'a>(kind: &str, steps: impl Iterator<Item = &'a Step>) -> Option<Self> {
+        let mut ms: Vec<_> = steps.map(|step| (step.end - step.start) / 1e3).collect();
+        ms.sort_by(f64::total_cmp);
+        let max_ms = *ms.last()?;
+        Some(Self { kind: kind.into(), count: ms.len(), p50_ms: percentile(&ms, 50.0), mean_ms: mean(&ms), max_ms })
+    }
+}
 
-        let Facts { host_steps, gpu_steps, .. } = facts[slowest].1;
+impl Summary {
+    pub fn new(ranks: &[(Rank, &Facts)], device: Device) -> Option<Self> {
+        // Reversed, so that the first of equal ranks is named.
+        let (slowest, facts) = ranks.iter().rev().max_by(|(a, _), (b, _)| a.compute_ms.total_cmp(&b.compute_ms))?;
+        let sum = |figure: fn(&Rank) -> f64| ranks.iter().map(|(rank, _)| figure(rank)).sum::<f64>();
+        let total_ms = sum(|rank| rank.compute_ms + rank.communication_ms);
         let (step_clock, steps) =
-            if gpu_steps.is_empty() { (Device::Cpu, host_steps) } else { (Device::Gpu, gpu_steps) };
-        let steps = [("prefill", false), ("decode", true)].into_iter().filter_map(|(kind, is_decode)| {
-            let steps = steps.iter().filter(|step| step.is_decode == is_decode);
-            let mut ms: Vec<_> = steps.map(|step| (step.end - step.start) / 1e3).collect();
-            ms.sort_by(f64::total_cmp);
-            let max_ms = *ms.last()?;
-            Some(Steps {
-                kind: kind.into(),
-                count: ms.len(),
-                p50_ms: percentile(&ms, 50.0),
-                mean_ms: mean(&ms),
-                max_ms,
-            })
-        });
+            if facts.gpu_steps.is_empty() { (Device::Cpu, &facts.host_steps) } else { (Device::Gpu, &facts.gpu_steps) };
+        let prefill = Steps::of("prefill", steps.iter().filter(|step| !step.is_decode));
+        let decode = Steps::of("decode", steps.iter().filter(|step| step.is_decode));
         Some(Self {
             device,
-            busy_share: mean(&ranks.iter().map(|rank| rank.busy_share).collect::<Vec<_>>()),
-            communication_share: share(ranks.iter().map(|rank| rank.communication_ms).sum(), total_ms),
-            slowest_rank: ranks[slowest].rank,
+            busy_share: sum(|rank| rank.busy_share) / ranks.len() as f64,
+            communication_share: share(sum(|rank| rank.communication_ms), total_ms),
+            slowest_rank: slowest.rank,
             step_clock,
-            steps: steps.collect(),
-            top,
+            steps: prefill.into_iter().chain(decode).collect(),
+            top: top(ranks, device, total_ms),
         })
     }
 }
 
-pub fn warnings(ranks: &[(usize, &Facts)], device: Device) -> Vec<String> {
+fn top(ranks: &[(Rank, &Facts)], device: Device, total_ms: f64) -> Vec<Top> {
+    let mut by_name = BTreeMap::<&str, (u64, f64)>::new();
+    for total in ranks.iter().flat_map(|(_, facts)| &facts.work(device).by_name) {
+        let (calls, ms) = by_name.entry(&total.name).or_default();
+        *calls += total.calls;
+        *ms += total.time / 1e3;
+    }
+    let entry = |(name, (calls, ms))| Top { name: shorten(name, LONGEST_NAME), calls, ms, share: share(ms, total_ms) };
+    let mut top: Vec<_> = by_name.into_iter().map(entry).collect();
+    top.sort_by(|a, b| b.ms.total_cmp(&a.ms));
+    top.truncate(TOP);
+    top
+}
+
+pub fn warnings(ranks: &[(Rank, &Facts)], device: Device) -> Vec<String> {
     type Finding = (&'static str, fn(&Facts) -> bool);
     let anywhere: [Finding; 2] = [
         ("no recognised step annotations", |facts| facts.host_steps.is_empty()),
@@ -164,7 +157,8 @@ pub fn warnings(ranks: &[(usize, &Facts)], device: Device) -> Vec<String> {
     ];
     let findings = anywhere.into_iter().chain(on_gpu.into_iter().filter(|_| device == Device::Gpu));
     let warning = |(text, applies): Finding| {
-        of_ranks(&ranks.iter().filter(|(_, facts)| applies(facts)).map(|(rank, _)| *rank).collect::<Vec<_>>(), text)
+        let affected: Vec<_> = ranks.iter().filter(|(_, facts)| applies(facts)).map(|(rank, _)| rank.rank).collect();
+        of_ranks(&affected, text)
     };
     findings.filter_map(warning).collect()
 }
@@ -185,17 +179,15 @@ fn shorten(text: &str, longest: usize) -> String {
     kept.chain(text.chars().nth(longest).map(|_| '…')).collect()
 }
 
-pub fn print(out: &mut impl Write, summary: &Summary, ranks: &[Rank]) -> std::io::Result<()> {
+pub fn render(summary: &Summary, ranks: &[Rank]) -> Result<String, fmt::Error> {
+    let mut out = String::new();
     let Summary { device, slowest_rank, step_clock, .. } = *summary;
     let (busy, communication) = (summary.busy_share * 100.0, summary.communication_share * 100.0);
     let name = |device| if device == Device::Gpu { "GPU" } else { "CPU" };
     writeln!(out, "{} busy {busy:.1}%, communication {communication:.1}%, slowest rank {slowest_rank}", name(device))?;
+    let clock = name(step_clock);
     for Steps { kind, count, p50_ms, max_ms, .. } in &summary.steps {
-        writeln!(
-            out,
-            "{kind} steps: {count}, median {p50_ms:.2} ms, longest {max_ms:.2} ms on the {}",
-            name(step_clock)
-        )?;
+        writeln!(out, "{kind} steps: {count}, median {p50_ms:.2} ms, longest {max_ms:.2} ms on the {clock}")?;
     }
     writeln!(out, "\nrank    busy  compute ms     comm ms  file")?;
     for Rank { rank, busy_share, compute_ms, communication_ms, file, .. } in ranks {
@@ -205,5 +197,5 @@ pub fn print(out: &mut impl Write, summary: &Summary, ranks: &[Rank]) -> std::io
     for Top { name, calls, ms, share } in &summary.top {
         writeln!(out, "{:>5.1}%  {ms:>10.2}  {calls:>8}  {}", share * 100.0, shorten(name, 88))?;
     }
-    Ok(())
+    Ok(out)
 }

@@ -6,6 +6,7 @@ use camino::Utf8Path;
 use regex::Regex;
 use rustc_hash::FxHashMap;
 
+use super::Device;
 use super::event::Event;
 use super::stream::{self, Header};
 
@@ -35,6 +36,16 @@ pub struct Facts {
     pub host_steps: Vec<Step>,
     pub gpu_steps: Vec<Step>,
     pub steps_launch_kernels: bool,
+}
+
+impl Facts {
+    pub fn work(&self, device: Device) -> &Work {
+        if device == Device::Gpu { &self.kernels } else { &self.operators }
+    }
+
+    pub fn shows_gpu(&self) -> bool {
+        self.header.lists_gpus || self.calls_gpu_runtime || !self.kernels.by_name.is_empty()
+    }
 }
 
 #[derive(Debug, Default)]
@@ -165,16 +176,13 @@ impl Tally {
             self.launch_times.get(next).is_some_and(|time| *time <= step.end)
         };
         let busiest = self.threads.iter().max_by(|a, b| a.busy.total_cmp(&b.busy));
+        let launches_with_kernels = self.graph_launch_ids.iter().filter(|id| self.kernel_ids.contains(**id));
         Facts {
             start_ns: self.first_event.map(|first| header.base_ns.saturating_add((first * 1e3) as u64)),
             header,
             kernels_correlate: !self.threads.is_empty() && self.kernel_ids.intersects(&self.launch_ids),
             graph_launches: self.graph_launch_ids.len(),
-            graph_launches_with_kernels: self
-                .graph_launch_ids
-                .iter()
-                .filter(|id| self.kernel_ids.contains(**id))
-                .count(),
+            graph_launches_with_kernels: launches_with_kernels.count(),
             steps_launch_kernels: host_steps.iter().any(launches_kernels),
             host_steps,
             gpu_steps,
