@@ -87,8 +87,8 @@ fn a_declined_flush_is_tried_again() {
     sglang.drain(&["--flush"]).ok().says("flushed");
     assert_eq!(sglang.requests()[3..], ["POST /flush_cache"; 2]);
     let vllm = serve(vec![(200, page("vllm.txt"))], vec![(200, r#"{"success":false}"#), (200, r#"{"success":true}"#)]);
-    vllm.drain(&["--flush"]).ok();
-    assert_eq!(vllm.requests()[3..], ["POST /reset_prefix_cache?reset_external=true"; 2]);
+    vllm.drain(&["--flush", "--metrics", &format!("{}/metrics/", vllm.url)]).ok();
+    assert_eq!(vllm.requests()[6..], ["POST /reset_prefix_cache?reset_external=true"; 2]);
 }
 
 #[test]

@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail, ensure};
 use ureq::Agent;
 
+use super::Deployment;
+use super::flush::flush;
 use super::gauges::{self, Engine, Load};
-use super::{Deployment, flush};
 
 /// A gauge can lag, and a request can be between two workers.
 const IDLE_READINGS: u32 = 3;
 const UNKNOWN_READINGS: u32 = 10;
-const FLUSH_ATTEMPTS: u32 = 120;
 const FLUSH_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
@@ -36,29 +36,36 @@ fn duration(text: &str) -> anyhow::Result<Duration> {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let deployment = args.target.find()?;
-    let http = crate::http::agent(Duration::from_secs(30));
-    let done = wait(&http, &deployment, &args).and_then(|workers| {
-        let mut to_flush = workers.iter().filter(|_| args.flush);
-        to_flush.try_for_each(|(url, engine)| empty_cache(&http, url, *engine, args.interval.min(FLUSH_PAUSE)))
-    });
-    if let Err(error) = done {
+    if let Err(error) = drain(&deployment, &args) {
         eprintln!("error: {error:#}");
         return Ok(ExitCode::FAILURE);
     }
     Ok(ExitCode::SUCCESS)
 }
 
-/// Returns each worker's metrics URL and engine.
-fn wait(http: &Agent, deployment: &Deployment, args: &Args) -> anyhow::Result<Vec<(String, Engine)>> {
+fn drain(deployment: &Deployment, args: &Args) -> anyhow::Result<()> {
+    let http = crate::http::agent(Duration::from_secs(30));
+    let engines = wait(&http, deployment, args)?;
+    if args.flush {
+        for (url, engine) in deployment.metrics_urls.iter().zip(engines) {
+            flush(&http, engine, url, args.interval.min(FLUSH_PAUSE))?;
+        }
+    }
+    Ok(())
+}
+
+/// Returns each worker's engine.
+fn wait(http: &Agent, deployment: &Deployment, args: &Args) -> anyhow::Result<Vec<Engine>> {
     let started = Instant::now();
     let (mut idle, mut unknown, mut last_state) = (0, 0, String::new());
     loop {
         let state = match read_all(http, deployment) {
-            Ok((workers, requests)) => {
-                (idle, unknown) = (if requests == 0.0 { idle + 1 } else { 0 }, 0);
+            Ok((engines, requests)) => {
+                idle = if requests == 0.0 { idle + 1 } else { 0 };
+                unknown = 0;
                 if idle == IDLE_READINGS {
                     eprintln!("drained after {:.1} s", started.elapsed().as_secs_f64());
-                    return Ok(workers);
+                    return Ok(engines);
                 }
                 format!("{requests} in flight")
             }
@@ -78,13 +85,14 @@ fn wait(http: &Agent, deployment: &Deployment, args: &Args) -> anyhow::Result<Ve
     }
 }
 
-fn read_all(http: &Agent, deployment: &Deployment) -> anyhow::Result<(Vec<(String, Engine)>, f64)> {
-    let (mut workers, mut requests) = (Vec::new(), 0.0);
+/// Each worker's engine, and the requests in flight.
+fn read_all(http: &Agent, deployment: &Deployment) -> anyhow::Result<(Vec<Engine>, f64)> {
+    let (mut engines, mut requests) = (Vec::new(), 0.0);
     for url in &deployment.metrics_urls {
         let Some(load) = scrape(http, url)? else {
             bail!("{url} shows no in-flight gauges of vLLM, SGLang, TensorRT-LLM, llama.cpp, ATOM or Dynamo");
         };
-        workers.push((url.clone(), load.engine));
+        engines.push(load.engine);
         requests += load.requests;
     }
     // A frontend may queue requests that no worker has seen yet. A plain router has no gauges, and its workers tell.
@@ -94,7 +102,7 @@ fn read_all(http: &Agent, deployment: &Deployment) -> anyhow::Result<(Vec<(Strin
     {
         requests = requests.max(load.requests);
     }
-    Ok((workers, requests))
+    Ok((engines, requests))
 }
 
 fn scrape(http: &Agent, url: &str) -> anyhow::Result<Option<Load>> {
@@ -103,18 +111,4 @@ fn scrape(http: &Agent, url: &str) -> anyhow::Result<Option<Load>> {
     ensure!(status.is_success() || status == 404, "{url} answers {status}");
     let page = reply.body_mut().with_config().limit(256 << 20).read_to_string();
     Ok(gauges::read(&page.with_context(|| format!("cannot read {url}"))?))
-}
-
-fn empty_cache(http: &Agent, metrics_url: &str, engine: Engine, pause: Duration) -> anyhow::Result<()> {
-    let base = metrics_url.trim_end_matches("/metrics");
-    let mut last_reply = String::new();
-    for _ in 0..FLUSH_ATTEMPTS {
-        let Some(reply) = flush::attempt(http, engine, base).with_context(|| format!("cannot flush {base}"))? else {
-            eprintln!("flushed {base}");
-            return Ok(());
-        };
-        last_reply = reply;
-        std::thread::sleep(pause);
-    }
-    bail!("{base} declined to flush its cache {FLUSH_ATTEMPTS} times: {last_reply:.200}")
 }
