@@ -81,6 +81,14 @@ fn dynamo_lists_its_workers_and_counts_tokens_at_the_frontend() {
 }
 
 #[test]
+fn the_logs_of_slurm_s_workers_are_found_above_a_relative_folder() {
+    let run = Recorded::copy("mooncake-clean");
+    run.0.write("run/server.log", "");
+    run.0.write("../watchtower-1.out", "GPU KV cache size: 1,234 tokens");
+    assert_eq!(run.rollup(&[]).ok().json()["kv_cache_pool_tokens"], 1234);
+}
+
+#[test]
 fn atom_is_read_in_both_spellings_and_loaded_tokens_count_once() {
     let series = [
         counter("atom:prefix_cache_cached_tokens", json!({}), 300),

@@ -142,6 +142,11 @@ fn workers_are_counted_by_role() {
     assert_close(&row["tput_per_gpu"], 1377.095 / 20.0);
     assert_close(&row["input_tput_per_gpu"], 1343.296 / 12.0);
     assert_close(&row["output_tput_per_gpu"], 33.799 / 8.0);
+
+    run.rollup_with(&labels, &["--multinode", "false"]).ok().says("assume one GPU");
+    for unset in ["--decode-workers=", "--decode-tp="] {
+        run.rollup_with(&labels, &[unset]).exits(2).says("give both of DECODE_NUM_WORKERS and DECODE_TP");
+    }
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use crate::support::export::{RECORDS, Recorded, SERVER_METRICS, SUMMARY};
+use crate::support::fixture;
 
 #[track_caller]
 fn assert_invalid(run: &Recorded, reason: &str) {
@@ -77,9 +78,27 @@ fn the_error_limit_is_the_one_that_the_measurement_used() {
 }
 
 #[test]
-fn a_closed_stdout_does_not_hide_an_invalid_run() {
-    let (reader, writer) = std::io::pipe().unwrap();
-    drop(reader);
+fn records_without_token_counts_or_beyond_the_summary_are_warned_of() {
+    let run = Recorded::copy("mooncake-clean");
+    run.edit(RECORDS, |text| text.replacen("output_sequence_length", "other", 2));
+    run.rollup(&[]).ok().says("2 of 24 requests lack a token count");
+    run.edit(RECORDS, |text| text.replace("put_sequence_length", "other").repeat(2));
+    run.rollup(&[]).ok().says("48 successes in the records, 24 in the summary");
+    assert_eq!(run.data()["figures"].get("tput_per_gpu"), Some(&json!(null)));
+}
+
+#[test]
+fn a_reader_who_stops_early_changes_no_exit_code() {
     let run = Recorded::copy("agentx-overflow");
-    assert_eq!(run.0.command(&["rollup", "run"]).stdout(writer).output().unwrap().status.code(), Some(1));
+    let (trace, capture) = (fixture("inputs/moon.jsonl"), fixture("torch-trace/three-steps"));
+    for (args, code) in [
+        (&["rollup", "run"][..], 1),
+        (&["trace", trace.as_str(), "--window", "10"], 1),
+        (&["profile", "check", capture.as_str(), "--ranks", "2"], 1),
+        (&["profile", "check", capture.as_str(), "--ranks", "1"], 0),
+    ] {
+        let (_, closed) = std::io::pipe().unwrap();
+        let status = run.0.command(args).stdout(closed.try_clone().unwrap()).stderr(closed).status().unwrap();
+        assert_eq!(status.code(), Some(code), "{args:?}");
+    }
 }

@@ -1,5 +1,6 @@
 //! The files that an AIPerf run leaves in its artifact folder.
 
+mod line;
 pub mod records;
 pub mod server_metrics;
 pub mod summary;

@@ -35,6 +35,8 @@ pub fn judge_export(export: &Export, rules: &Rules) -> Outcome {
     if verdict == Verdict::Valid {
         outcome.warnings.extend((counts.errors > 0).then(|| counts.failed()));
         outcome.warnings.extend((counts.overflows > 0).then(|| counts.overflowed()));
+        outcome.warnings.extend(surplus(export));
+        outcome.warnings.extend(uncounted_tokens(export));
     }
     let details = [
         ("submission_valid", export.summary.0["metadata"]["submission_valid"].clone()),
@@ -63,6 +65,19 @@ fn unfinished(Export { folder, records, summary, damage }: &Export) -> Vec<Strin
         reasons.push(format!("{RECORDS} is cut off: it holds {kept} of the {counted} requests that succeeded"));
     }
     reasons
+}
+
+/// A new run into the same folder replaces the records at once, but the summary only if it finishes.
+fn surplus(Export { records, summary, .. }: &Export) -> Option<String> {
+    let (kept, counted) = (records.requests.len() as f64, summary.average("request_count")?);
+    (kept > counted)
+        .then(|| format!("the files may be of two runs: {kept} successes in the records, {counted} in the summary"))
+}
+
+fn uncounted_tokens(Export { records, .. }: &Export) -> Option<String> {
+    let uncounted = records.requests.iter().filter(|request| request.input_tokens.and(request.output_tokens).is_none());
+    let (uncounted, all) = (uncounted.count(), records.requests.len());
+    (uncounted > 0).then(|| format!("{uncounted} of {all} requests lack a token count, which throughput leaves out"))
 }
 
 /// What became of the requests of the measured phase.
@@ -141,7 +156,8 @@ mod tests {
     use crate::aiperf_export::summary::Summary;
 
     fn export(successes: usize, measured_errors: u64, summary: Value) -> Export {
-        let requests = std::iter::repeat_with(Request::default).take(successes).collect();
+        let request = || Request { input_tokens: Some(9), output_tokens: Some(1), ..Request::default() };
+        let requests = std::iter::repeat_with(request).take(successes).collect();
         let records = Records { requests, measured_errors, ..Records::default() };
         Export { folder: "absent".into(), records, summary: Summary(summary), damage: Vec::new() }
     }

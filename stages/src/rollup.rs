@@ -11,17 +11,18 @@ mod requests;
 mod rows;
 mod server;
 mod server_log;
+mod shape;
 mod trial;
 
-use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
-use camino::Utf8PathBuf;
+use camino::{Utf8Path, Utf8PathBuf};
 use serde_json::{Map, Value};
 
 use crate::judge::Rules;
-use crate::outcome::{Outcome, Verdict};
+use crate::outcome::Outcome;
+use crate::text;
 use measurement::Measurement;
 
 #[derive(clap::Args)]
@@ -35,9 +36,6 @@ pub struct Args {
     /// Call the run invalid if it made fewer requests
     #[arg(long, value_name = "N")]
     expected_requests: Option<u64>,
-    /// Call the run invalid if it has no valid power figures
-    #[arg(long, env = "REQUIRE_POWER", value_parser = labels::switch)]
-    require_power: bool,
     #[command(flatten)]
     inputs: Inputs,
 }
@@ -65,6 +63,9 @@ struct Inputs {
     /// Power samples: the folder of `pipe power`, or a CSV file [default: DIR/gpu_metrics.csv]
     #[arg(long, value_name = "PATH")]
     power: Option<Utf8PathBuf>,
+    /// Call the run invalid if it has no valid power figures
+    #[arg(long, env = "REQUIRE_POWER", value_parser = labels::switch)]
+    require_power: bool,
     /// Count only these GPUs of the samples
     #[arg(long, value_name = "0,1,..", value_delimiter = ',')]
     power_gpus: Vec<String>,
@@ -76,7 +77,7 @@ fn rate(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|rate| (0.0..=1.0).contains(rate)).ok_or("it must be a number from 0 to 1")
 }
 
-pub fn run(Args { out, max_error_rate, expected_requests, require_power, inputs }: Args) -> anyhow::Result<ExitCode> {
+pub fn run(Args { out, max_error_rate, expected_requests, inputs }: Args) -> anyhow::Result<ExitCode> {
     let has_claim = inputs.results.join("data.json").exists();
     let claimed = if has_claim { Outcome::read(&inputs.results)? } else { Outcome::default() };
     if let Some(out) = out.as_ref().filter(|out| out.exists()) {
@@ -86,32 +87,36 @@ pub fn run(Args { out, max_error_rate, expected_requests, require_power, inputs 
     let own_limit = claimed.details.get("max_error_rate").and_then(Value::as_f64);
     let max_error_rate = max_error_rate.or(own_limit).unwrap_or(Rules::default().max_error_rate);
 
-    let measurement = Measurement::read(inputs, require_power)?;
+    let measurement = Measurement::read(inputs)?;
     let row = serde_json::to_string_pretty(&rows::row(&measurement)?)? + "\n";
-    let outcome = findings::outcome(&measurement, claimed, &Rules { max_error_rate, expected_requests }, require_power);
+    let outcome = findings::outcome(&measurement, claimed, &Rules { max_error_rate, expected_requests });
     if let Some(out) = out {
         let written = std::fs::create_dir_all(&out).and_then(|()| std::fs::write(out.join("aggregate.json"), &row));
         written.with_context(|| format!("cannot write {out}/aggregate.json"))?;
         outcome.write(&out)?;
     }
-    let printed = std::io::stdout().write_all(row.as_bytes());
-    let _ = std::io::stderr().write_all(account(&outcome).as_bytes());
-    // Checked first, so that a reader who stops early cannot turn an invalid run into a success.
-    if outcome.verdict == Some(Verdict::Invalid) {
-        return Ok(ExitCode::FAILURE);
-    }
-    printed?;
-    Ok(ExitCode::SUCCESS)
+    text::print(&row)?;
+    account(&outcome);
+    Ok(outcome.exit_code())
 }
 
-/// What the row cannot hold: the known figures, p99 among them, and the verdict.
-fn account(outcome: &Outcome) -> String {
+/// Says what the row cannot hold: the known figures, p99 among them, and the verdict.
+fn account(outcome: &Outcome) {
     let known = outcome.figures.iter().filter_map(|(name, value)| Some((name, value.as_f64()?)));
-    let figures = known.map(|(name, value)| format!("{name:<20} {}\n", rows::rounded(value, 4)));
-    let warnings = outcome.warnings.iter().map(|warning| format!("warning: {warning}\n"));
-    let verdict = format!("verdict: {}\n", serde_json::json!(outcome.verdict).as_str().unwrap_or_default());
-    let reasons = outcome.reasons.iter().map(|reason| format!("  - {reason}\n"));
-    figures.chain(warnings).chain([verdict]).chain(reasons).collect()
+    let figures = known.map(|(name, value)| format!("{name:<20} {}", rows::rounded(value, 4)));
+    let warnings = outcome.warnings.iter().map(|warning| format!("warning: {warning}"));
+    let verdict = format!("verdict: {}", serde_json::json!(outcome.verdict).as_str().unwrap_or_default());
+    let reasons = outcome.reasons.iter().map(|reason| format!("  - {reason}"));
+    figures.chain(warnings).chain([verdict]).chain(reasons).for_each(|line| text::remark(&line));
+}
+
+/// In order, and without hidden ones. A folder that cannot be read has none.
+fn children(folder: &Utf8Path) -> Vec<Utf8PathBuf> {
+    let entries = folder.read_dir_utf8().into_iter().flatten().flatten();
+    let mut paths: Vec<_> =
+        entries.filter(|entry| !entry.file_name().starts_with('.')).map(|entry| entry.into_path()).collect();
+    paths.sort();
+    paths
 }
 
 /// The fields of a `json!({ .. })`.

@@ -1,39 +1,21 @@
 //! `profile_export.jsonl`: one line a request. Blocks of lines are parsed in parallel and only numbers are kept.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Read};
 use std::ops::Range;
 
 use rayon::prelude::*;
-use serde::Deserialize;
-use serde_json::Value;
 
+use super::line::Line;
+pub use super::line::Request;
 use crate::outcome::Busy;
 
 const BLOCK_BYTES: u64 = 512 << 10;
 const LONGEST_LINE_BYTES: u64 = 64 << 20;
-/// llama.cpp's wording, which AIPerf does not know as an overflow.
-const UNCOUNTED_OVERFLOW: &str = "exceeds the available context size";
-
-/// A request of the measured phase that succeeded. Times are in milliseconds, and 0 when not recorded.
-#[derive(Debug, Default)]
-pub struct Request {
-    pub start_ns: u64,
-    pub end_ns: u64,
-    pub ttft_ms: f64,
-    pub latency_ms: f64,
-    pub itl_ms: f64,
-    pub full_response_itl_ms: f64,
-    pub input_tokens: Option<u32>,
-    pub output_tokens: Option<u32>,
-    pub cached_tokens: Option<u32>,
-    /// The trace, and the turn of its conversation.
-    pub turn: Option<(Box<str>, u32)>,
-}
 
 #[derive(Debug, Default)]
 pub struct Records {
+    /// Those of the measured phase that succeeded.
     pub requests: Vec<Request>,
     pub total: u64,
     pub warmup: u64,
@@ -60,7 +42,9 @@ impl Records {
             })
             .collect();
         parts.sort_unstable_by_key(|(first_line, _)| *first_line);
-        parts.into_iter().fold(Self::default(), |all, (_, part)| all.followed_by(part))
+        // Growing this list step by step would set the peak of a rollup's memory.
+        let requests = Vec::with_capacity(parts.iter().map(|(_, part)| part.requests.len()).sum());
+        parts.into_iter().fold(Self { requests, ..Self::default() }, |all, (_, part)| all.followed_by(part))
     }
 
     fn parse(block: &[u8], first_line: usize) -> Self {
@@ -86,35 +70,19 @@ impl Records {
         records
     }
 
-    fn add(&mut self, Line { metadata, metrics, error }: Line) {
-        let start_ns = metadata.request_start_ns.unwrap_or(0);
-        let end_ns = metadata.request_end_ns.unwrap_or(0);
-        let measured = metadata.benchmark_phase.is_none_or(|phase| phase.0 == "profiling");
+    fn add(&mut self, line: Line) {
+        let is_measured = line.is_measured();
         self.total += 1;
-        self.warmup += u64::from(!measured);
-        if start_ns > 0 {
-            self.widen_busy(Busy { start_ns, end_ns: end_ns.max(start_ns) });
+        self.warmup += u64::from(!is_measured);
+        if let Some(busy) = line.busy() {
+            self.widen_busy(busy);
         }
-        if is_present(&error) {
-            *self.errors.entry(category(&error)).or_default() += 1;
-            self.measured_errors += u64::from(measured);
-            self.uncounted_overflows += u64::from(measured && error.to_string().contains(UNCOUNTED_OVERFLOW));
-        } else if measured {
-            let time = |metric: Option<Metric>| metric.and_then(|metric| metric.value).unwrap_or(0.0);
-            let tokens = |metric: Option<Metric>| metric.and_then(|metric| metric.value).map(|count| count as u32);
-            let trace = metadata.conversation_id.map(|id| id.0.split("::").next().unwrap_or_default().into());
-            self.requests.push(Request {
-                start_ns,
-                end_ns,
-                ttft_ms: time(metrics.time_to_first_token),
-                latency_ms: time(metrics.request_latency),
-                itl_ms: time(metrics.inter_token_latency),
-                full_response_itl_ms: time(metrics.full_response_inter_token_latency),
-                input_tokens: tokens(metrics.input_sequence_length),
-                output_tokens: tokens(metrics.output_sequence_length),
-                cached_tokens: tokens(metrics.usage_prompt_cache_read_tokens),
-                turn: trace.zip(metadata.turn_index),
-            });
+        if let Some(category) = line.error_category() {
+            *self.errors.entry(category).or_default() += 1;
+            self.measured_errors += u64::from(is_measured);
+            self.uncounted_overflows += u64::from(is_measured && line.is_uncounted_overflow());
+        } else if is_measured {
+            self.requests.push(line.into_request());
         }
     }
 
@@ -181,72 +149,9 @@ fn read_block(reader: &mut impl BufRead) -> io::Result<Vec<u8>> {
     Ok(block)
 }
 
-#[derive(Deserialize)]
-struct Line<'a> {
-    #[serde(borrow)]
-    metadata: Metadata<'a>,
-    #[serde(default)]
-    metrics: Metrics,
-    #[serde(default)]
-    error: Value,
-}
-
-impl<'a> Line<'a> {
-    fn parse(line: &'a [u8]) -> anyhow::Result<Self> {
-        // One check of the whole line is quicker than serde_json's check of each key.
-        Ok(serde_json::from_str(std::str::from_utf8(line)?)?)
-    }
-}
-
-/// Serde borrows a bare `Cow` field, but copies one inside an `Option`.
-#[derive(Deserialize)]
-struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
-
-#[derive(Deserialize)]
-struct Metadata<'a> {
-    #[serde(borrow)]
-    benchmark_phase: Option<Text<'a>>,
-    #[serde(borrow)]
-    conversation_id: Option<Text<'a>>,
-    turn_index: Option<u32>,
-    request_start_ns: Option<u64>,
-    request_end_ns: Option<u64>,
-}
-
-#[derive(Default, Deserialize)]
-struct Metrics {
-    time_to_first_token: Option<Metric>,
-    request_latency: Option<Metric>,
-    inter_token_latency: Option<Metric>,
-    full_response_inter_token_latency: Option<Metric>,
-    input_sequence_length: Option<Metric>,
-    output_sequence_length: Option<Metric>,
-    usage_prompt_cache_read_tokens: Option<Metric>,
-}
-
-#[derive(Deserialize)]
-struct Metric {
-    value: Option<f64>,
-}
-
-fn is_present(value: &Value) -> bool {
-    !(value.is_null() || value == "" || value == false || value.as_object().is_some_and(|fields| fields.is_empty()))
-}
-
-/// The name under which InferenceX counts an error.
-fn category(error: &Value) -> String {
-    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-    let first_of = |keys: &[&str]| keys.iter().map(|key| &error[key]).find(|value| is_present(value)).map(text);
-    first_of(&["type", "error_type", "code", "class", "status"]).unwrap_or_else(|| {
-        let message = if error.is_object() { first_of(&["message", "error"]).unwrap_or_default() } else { text(error) };
-        let head = message.trim().split([':', '\n', '\r']).next().filter(|head| !head.is_empty());
-        head.unwrap_or("unknown").chars().take(120).collect()
-    })
-}
-
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
 
@@ -281,13 +186,5 @@ mod tests {
     #[test]
     fn a_line_without_end_is_given_up() {
         assert!(Records::read(io::repeat(b' ')).damage.unwrap().contains("64 MiB"));
-    }
-
-    #[test]
-    fn errors_are_named_as_inferencex_names_them() {
-        assert_eq!(category(&json!({ "type": "", "code": 503 })), "503");
-        assert_eq!(category(&json!({ "message": " Reset: by peer" })), "Reset");
-        assert_eq!(category(&json!("first\nsecond: x")), "first");
-        assert_eq!(category(&json!({ "other": 1 })), "unknown");
     }
 }

@@ -10,7 +10,7 @@ use crate::outcome::{Outcome, Verdict};
 use crate::power::Fault;
 
 /// `claimed` is what the measure stage reported. It stands unless the files show worse.
-pub fn outcome(measurement: &Measurement, claimed: Outcome, rules: &Rules, require_power: bool) -> Outcome {
+pub fn outcome(measurement: &Measurement, claimed: Outcome, rules: &Rules) -> Outcome {
     let mut outcome = judge_export(&measurement.export, rules);
     if outcome.verdict == Some(Verdict::Valid) {
         match claimed.verdict {
@@ -31,7 +31,7 @@ pub fn outcome(measurement: &Measurement, claimed: Outcome, rules: &Rules, requi
     }
     for fault in measurement.power.iter().flat_map(|power| power.faults()) {
         let finding = format!("no power figures: {} ({})", fault.message, fault.code);
-        if require_power {
+        if measurement.require_power {
             outcome.demote(Verdict::Invalid, finding);
         } else if fault.code != Fault::NO_GPUS {
             outcome.warnings.push(finding);
@@ -82,11 +82,14 @@ fn length_warning(Measurement { export, .. }: &Measurement) -> Option<String> {
 
 fn figures(measurement: &Measurement) -> Map<String, Value> {
     let Measurement { requests, export, power, .. } = measurement;
-    let (throughput, gpus) = (measurement.throughput(), measurement.gpus as f64);
+    // InferenceX's row has 0 where no tokens were counted.
+    let throughput = measurement.throughput().filter(|tokens| tokens.total > 0.0);
+    let gpus = measurement.gpus as f64;
     // InferenceX's dashboard plots AgentX by the full response wherever the client recorded that.
     let by_full_response = measurement.format == Format::Agentx && !requests.full_response_itl.is_empty();
     let itl = if by_full_response { &requests.full_response_itl } else { &requests.itl };
     let power = |figure| power.as_ref().and_then(|power| power.value(figure));
+    // The most important come first, so some of the percentiles below are named here too.
     let mut figures = super::fields(json!({
         "tput_per_gpu": throughput.map(|tokens| tokens.total / gpus),
         "output_tput_per_gpu": throughput.map(|tokens| tokens.output / gpus),

@@ -81,15 +81,6 @@ impl clap::FromArgMatches for Labels {
     }
 }
 
-/// How the model was laid over GPUs.
-pub struct Shape {
-    /// The fields that describe it in both kinds of row.
-    pub fields: Map<String, Value>,
-    pub gpus: u64,
-    /// Of these, the ones that only decode.
-    pub decode_gpus: u64,
-}
-
 #[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 struct Component {
@@ -116,13 +107,13 @@ impl Labels {
         Ok(self.get(name).map(parse).transpose()?.map(u64::from))
     }
 
-    fn factor(&self, name: &str) -> anyhow::Result<u64> {
+    pub fn factor(&self, name: &str) -> anyhow::Result<u64> {
         let factor = self.number(name)?.unwrap_or(1);
         ensure!(factor > 0, "{name} must be at least 1");
         Ok(factor)
     }
 
-    fn is_true(&self, name: &str) -> anyhow::Result<bool> {
+    pub fn is_true(&self, name: &str) -> anyhow::Result<bool> {
         self.get(name).map_or(Ok(false), |text| switch(text).map_err(|fault| anyhow::anyhow!("{name} {fault}")))
     }
 
@@ -165,71 +156,6 @@ impl Labels {
             json!({ "kv_offloading": mode, "kv_offload_backend": backend, "allocated_cpu_dram_gb": dram }),
         ))
     }
-
-    pub fn states_shape(&self) -> bool {
-        ["TP", "PP_SIZE", "PCP_SIZE", "PREFILL_TP"].iter().any(|name| self.get(name).is_some())
-    }
-
-    pub fn shape(&self) -> anyhow::Result<Shape> {
-        if self.is_true("IS_MULTINODE")? {
-            return self.shape_by_role();
-        }
-        let (tp, pp, pcp) = (self.factor("TP")?, self.factor("PP_SIZE")?, self.factor("PCP_SIZE")?);
-        let fields = super::fields(json!({
-            "is_multinode": false,
-            "tp": tp,
-            "ep": self.number("EP_SIZE")?.unwrap_or(1),
-            "dp_attention": self.get("DP_ATTENTION").unwrap_or("false"),
-            "pp": pp,
-            "dcp_size": self.factor("DCP_SIZE")?,
-            "pcp_size": pcp,
-        }));
-        Ok(Shape { fields, gpus: (tp * pp).saturating_mul(pcp), decode_gpus: 0 })
-    }
-
-    fn shape_by_role(&self) -> anyhow::Result<Shape> {
-        let (prefill, decode) = (self.role("prefill")?, self.role("decode")?);
-        ensure!(prefill.gpus > 0, "with IS_MULTINODE, PREFILL_NUM_WORKERS and PREFILL_TP must be at least 1");
-        ensure!(
-            self.get("PREFILL_HARDWARE").is_some() == self.get("DECODE_HARDWARE").is_some(),
-            "give both of PREFILL_HARDWARE and DECODE_HARDWARE, or neither"
-        );
-        let mut fields = super::fields(json!({
-            "is_multinode": true,
-            "tp": prefill.tp + decode.tp,
-            "ep": prefill.ep.max(decode.ep),
-            "dp_attention": (self.is_true("PREFILL_DP_ATTN")? || self.is_true("DECODE_DP_ATTN")?).to_string(),
-        }));
-        fields.extend(prefill.fields.into_iter().chain(decode.fields));
-        Ok(Shape { fields, gpus: prefill.gpus.saturating_add(decode.gpus), decode_gpus: decode.gpus })
-    }
-
-    fn role(&self, role: &str) -> anyhow::Result<Role> {
-        let name = |label: &str| format!("{}_{label}", role.to_uppercase());
-        let (workers, tp) = (self.number(&name("NUM_WORKERS"))?.unwrap_or(0), self.number(&name("TP"))?.unwrap_or(0));
-        // Where one kind of worker does both jobs, the decode role has no GPUs, and so no parallelism.
-        let (tp, ep, [pp, dcp, pcp]) = if workers * tp == 0 {
-            (0, 0, [1; 3])
-        } else {
-            let factor = |label| self.factor(&name(label));
-            (tp, self.number(&name("EP"))?.unwrap_or(1), [factor("PP_SIZE")?, factor("DCP_SIZE")?, factor("PCP_SIZE")?])
-        };
-        let gpus = (workers * tp).saturating_mul(pp * pcp);
-        let sizes =
-            [("num_workers", workers), ("tp", tp), ("pp", pp), ("dcp_size", dcp), ("pcp_size", pcp), ("ep", ep)];
-        let mut fields = Map::from_iter(sizes.map(|(key, size)| (format!("{role}_{key}"), size.into())));
-        fields.insert(format!("{role}_dp_attention"), self.get(&name("DP_ATTN")).unwrap_or("false").into());
-        fields.insert(format!("num_{role}_gpu"), gpus.into());
-        fields.extend(self.get(&name("HARDWARE")).map(|hardware| (format!("{role}_hw"), hardware.into())));
-        Ok(Role { fields, gpus, tp, ep })
-    }
-}
-
-struct Role {
-    fields: Map<String, Value>,
-    gpus: u64,
-    tp: u64,
-    ep: u64,
 }
 
 /// A truth value as InferenceX's variables spell it.

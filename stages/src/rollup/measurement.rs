@@ -4,13 +4,14 @@ use camino::{Utf8Path, Utf8PathBuf};
 
 use super::Inputs;
 use super::adapters::{self, Engine};
-use super::labels::{Labels, Shape};
+use super::labels::Labels;
 use super::power::Power;
 use super::recorded_lengths::{RecordedLengths, cached_corpus};
 use super::requests::{Requests, Throughput};
 use super::rows::Format;
 use super::server::ServerMetrics;
 use super::server_log::ServerLog;
+use super::shape::Shape;
 use super::trial::Trial;
 use crate::aiperf_export::server_metrics::{self, Scraped};
 use crate::aiperf_export::{self, Export, RECORDS};
@@ -29,14 +30,15 @@ pub struct Measurement {
     pub best_cache_hit_rate: Option<f64>,
     /// `None` when nothing sampled it and nobody asked for it.
     pub power: Option<Power>,
+    pub require_power: bool,
     /// What could not be read or had to be assumed. None of it touches the requests' own figures.
     pub warnings: Vec<String>,
 }
 
 impl Measurement {
-    pub fn read(inputs: Inputs, require_power: bool) -> anyhow::Result<Self> {
-        let Inputs { results, format, mut labels, record, .. } = inputs;
-        let shape = labels.shape()?;
+    pub fn read(inputs: Inputs) -> anyhow::Result<Self> {
+        let Inputs { results, format, mut labels, record, require_power, .. } = inputs;
+        let shape = Shape::of(&labels)?;
         let export = Export::read(&artifacts(&results)?)?;
         let mut warnings = Vec::new();
 
@@ -63,9 +65,9 @@ impl Measurement {
 
         // Data parallelism uses more GPUs than TP x PP x PCP, and the larger count never flatters.
         let gpus = shape.gpus.max(trial.gpus);
-        if trial.gpus == 0 && !labels.states_shape() {
+        if trial.gpus == 0 && !shape.is_stated {
             warnings.push("figures per GPU assume one GPU: give the number with --tp or TP".into());
-        } else if gpus != shape.gpus && labels.states_shape() {
+        } else if gpus != shape.gpus && shape.is_stated {
             warnings.push(format!("figures per GPU count the {gpus} GPUs leased, not the {} labelled", shape.gpus));
         }
         let samples =
@@ -81,6 +83,7 @@ impl Measurement {
             gpus,
             export,
             trial,
+            require_power,
             warnings,
         })
     }
@@ -111,5 +114,8 @@ fn artifacts(results: &Utf8Path) -> anyhow::Result<Utf8PathBuf> {
 }
 
 fn or_warn<T: Default>(read: Option<anyhow::Result<T>>, warning: &str, warnings: &mut Vec<String>) -> T {
-    read.and_then(|read| read.map_err(|error| warnings.push(format!("{warning}: {error:#}"))).ok()).unwrap_or_default()
+    if let Some(Err(error)) = &read {
+        warnings.push(format!("{warning}: {error:#}"));
+    }
+    read.and_then(Result::ok).unwrap_or_default()
 }

@@ -14,7 +14,7 @@ use crate::power::{Fault, SAMPLES, Sampling, energy, samples};
 /// Written by InferenceX beside its samples, since nvidia-smi names no zone.
 const ZONE_FILE: &str = "agentic_power_timezone_offset.txt";
 
-pub struct Power(pub Result<Use, Vec<Fault>>);
+pub struct Power(Result<Use, Vec<Fault>>);
 
 #[derive(Clone, Copy)]
 pub struct Use {

@@ -7,6 +7,7 @@ use anyhow::Context;
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::Deserialize;
 
+use super::children;
 use crate::aiperf_export::records::Request;
 use crate::aiperf_export::summary::Summary;
 use crate::json_outline::Outline;
@@ -59,15 +60,8 @@ impl RecordedLengths {
     }
 }
 
-fn entries(folder: &Utf8Path) -> impl Iterator<Item = Utf8PathBuf> + use<> {
-    let entries = folder.read_dir_utf8().into_iter().flatten().flatten();
-    entries.filter(|entry| !entry.file_name().starts_with('.')).map(|entry| entry.into_path())
-}
-
 fn trace_files(folder: &Utf8Path) -> Vec<Utf8PathBuf> {
-    let mut files: Vec<_> = entries(folder).filter(|path| matches!(path.extension(), Some("json" | "jsonl"))).collect();
-    files.sort();
-    files
+    children(folder).into_iter().filter(|path| matches!(path.extension(), Some("json" | "jsonl"))).collect()
 }
 
 /// The newest snapshot in the Hugging Face cache of the corpus that an AgentX run names, or of any if it names none.
@@ -81,8 +75,8 @@ pub fn cached_corpus(summary: &Summary) -> Option<Utf8PathBuf> {
         Some(corpus) => name == format!("datasets--{}", corpus.replace('/', "--")),
         None => name.starts_with("datasets--semianalysisai--cc-traces-weka"),
     };
-    let corpora = entries(&hub).filter(|folder| folder.file_name().is_some_and(is_corpus));
-    let snapshots = corpora.flat_map(|corpus| entries(&corpus.join("snapshots")));
+    let corpora = children(&hub).into_iter().filter(|folder| folder.file_name().is_some_and(is_corpus));
+    let snapshots = corpora.flat_map(|corpus| children(&corpus.join("snapshots")));
     let modified = |snapshot: &Utf8PathBuf| snapshot.metadata().and_then(|metadata| metadata.modified()).ok();
     snapshots.filter(|snapshot| !trace_files(snapshot).is_empty()).max_by_key(modified)
 }

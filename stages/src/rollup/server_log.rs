@@ -50,14 +50,14 @@ impl ServerLog {
 
     /// Where InferenceX keeps logs: beside the artifacts, and for Slurm's workers up to three folders above.
     pub fn beside(results: &Utf8Path) -> Vec<Utf8PathBuf> {
-        let folders =
-            results.ancestors().take(4).filter_map(|folder| Utf8Path::new(".").join(folder).canonicalize_utf8().ok());
-        let entries = folders.filter_map(|folder| folder.read_dir_utf8().ok()).flatten().flatten();
-        let workers =
-            entries.filter(|file| file.file_name().starts_with("watchtower-") && file.file_name().ends_with(".out"));
-        let paths = workers.map(|file| file.into_path()).chain([results.join("server.log")]);
+        let results = results.canonicalize_utf8().unwrap_or_else(|_| results.into());
+        let is_worker_log = |name: &str| name.starts_with("watchtower-") && name.ends_with(".out");
+        let nearby = results.ancestors().take(4).flat_map(super::children);
+        let logs =
+            nearby.filter(|path| path.file_name().is_some_and(is_worker_log)).chain([results.join("server.log")]);
+        // A log that is linked under a second name counts once.
         let mut paths: Vec<_> =
-            paths.filter_map(|path| path.canonicalize_utf8().ok()).filter(|path| path.is_file()).collect();
+            logs.filter_map(|path| path.canonicalize_utf8().ok()).filter(|path| path.is_file()).collect();
         paths.sort();
         paths.dedup();
         paths

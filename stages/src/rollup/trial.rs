@@ -3,14 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::ensure;
-use camino::{Utf8Path, Utf8PathBuf};
+use camino::Utf8Path;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use super::children;
 use super::server_log::ServerLog;
 use crate::outcome::Outcome;
 
-/// These differ between any two trials, or are secrets.
+/// These differ between any two trials, or are secrets. vLLM also takes them with underscores.
 const NOT_SETTINGS: &[&str] = &["--host", "--port", "--api-key", "--admin-api-key", "--hf-token"];
 
 #[derive(Default)]
@@ -72,13 +73,6 @@ impl Trial {
     }
 }
 
-fn children(folder: &Utf8Path) -> Vec<Utf8PathBuf> {
-    let mut paths: Vec<_> =
-        folder.read_dir_utf8().into_iter().flatten().flatten().map(|entry| entry.into_path()).collect();
-    paths.sort();
-    paths
-}
-
 impl Receipt {
     fn settings(self) -> Map<String, Value> {
         let mut settings = self.facts;
@@ -110,7 +104,7 @@ fn options(argv: &[String]) -> Map<String, Value> {
         None if words.len() == 1 => (words[0].clone(), true.into()),
         None => (words[0].clone(), words[1..].join(" ").into()),
     });
-    options.filter(|(name, _)| !NOT_SETTINGS.contains(&name.as_str())).collect()
+    options.filter(|(name, _)| !NOT_SETTINGS.contains(&name.replace('_', "-").as_str())).collect()
 }
 
 #[cfg(test)]
@@ -121,7 +115,7 @@ mod tests {
 
     #[test]
     fn options_are_read_from_argv_or_from_a_shell_line() {
-        let line = "serve m --port 8001 --eager -np 4 --sizes 1 2 --budget -1 --dtype=fp8 --api-key k --name 'a b'";
+        let line = "serve m --port 8001 --eager -np 4 --sizes 1 2 --budget -1 --dtype=fp8 --api_key k --name 'a b'";
         let expected = json!({ "--eager": true, "-np": "4", "--sizes": "1 2", "--budget": "-1", "--dtype": "fp8", "--name": "a b" });
         assert_eq!(Value::from(options(&shlex::split(line).unwrap())), expected);
         assert_eq!(Value::from(options(&["bash", "-euo", "pipefail", "-c", line].map(String::from))), expected);
