@@ -70,6 +70,29 @@ fn a_fixed_param_matches_the_same_value_in_a_sweep() {
 }
 
 #[test]
+fn a_fixed_key_of_a_table_matches_the_same_value_in_a_sweep() {
+    let project =
+        Project::new("params.args = { size = 1 }\n[stages.m]\nkind = 'measure'\nrun = 'echo {{ params.args.size }}'");
+    project.run(&["--sweep", "args.size=1,2"]).ok();
+    project.run(&["--set", "args.size=2"]).ok();
+    let found = last_two(&project, 0);
+    assert_eq!(found["points"][0]["point"], "args.size=2");
+    assert_eq!(found["only_in_baseline"], json!(["args.size=1"]));
+}
+
+#[test]
+fn a_task_that_fails_at_one_point_is_an_invalid_point() {
+    let project = Project::new(
+        r#"params = { n = 1, most = 2 }
+        sweep.n = [1, 2]
+        stages.score.run = """(( {{ params.n }} <= {{ params.most }} )); echo '{"figures": {"tput": 1}}' > data.json""""#,
+    );
+    project.run(&[]).ok();
+    project.run(&["--set", "most=1"]).exits(1);
+    assert_eq!(last_two(&project, 0)["reasons"], json!(["at n=2, not every sample of the candidate is valid"]));
+}
+
+#[test]
 fn what_is_no_evidence_gives_no_verdict() {
     let cases: [(&[&str], i32, &str); 5] = [
         (&["--repeat", "3"], 0, "the same cached measurement"),

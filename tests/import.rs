@@ -110,6 +110,36 @@ fn magpie_s_profiler_becomes_a_capture() {
 }
 
 #[test]
+fn options_and_variables_keep_their_meaning() {
+    let config = "benchmark:
+  framework: vllm
+  model: example/Tiny
+  agentx:
+    enabled: yes
+    launch_overrides:
+      append_args: [--middleware, b, --header, 'Authorization: Bearer hunter2']
+      remove_args: [--enable-prefix-caching]
+  envs:
+    EXTRA_VLLM_ARGS: --middleware a
+    EXTRA_SGLANG_ARGS: --page-size 64
+    UCX_MEMTYPE_CACHE: n
+    MASK: 010
+    PIP_INDEX_URL: https://me:hunter2@example.com/simple
+  profiler: { torch_profiler: { enabled: 'true' } }";
+    let (pipeline, left_out) = checked(&Project::empty(), config, &[]);
+    let expected = toml! {
+        server_args = { enable-prefix-caching = [], middleware = [["a"], ["b"]] }
+        server_env = { UCX_MEMTYPE_CACHE = "n", MASK = "010" }
+        profile = true
+    };
+    for (name, value) in expected {
+        assert_eq!(pipeline["params"][&name], value);
+    }
+    let keys = ["the server option --header", "benchmark.envs.EXTRA_SGLANG_ARGS", "benchmark.envs.PIP_INDEX_URL"];
+    assert_eq!(left_out, keys);
+}
+
+#[test]
 fn a_file_saved_on_windows_gives_the_same_pipeline() {
     let (project, clean) = (Project::empty(), ours("magpie.yaml"));
     let saved = format!("\u{feff}{}\r\n\r\n", clean.replace('\n', "\r\n"));
@@ -126,6 +156,7 @@ fn what_cannot_be_imported_is_refused_with_a_reason() {
         (master.replace("framework: sglang", "framework: trt"), &[SGLANG], "served by trt"),
         (master.replace("conc-list: [1, 4]", "conc-list: []"), &[SGLANG], "needs a conc-list"),
         (magpie.replace("mode: fast", "enabled: false"), &[], "does not enable `agentx`"),
+        (magpie.replace("enabled: false", "enabled: ture"), &[], "enabled is ture, not true or false"),
         (magpie.replace("CONC: 4", "CONC: many"), &[], "benchmark.envs.CONC cannot be many"),
         (magpie.replace("CONC: 4", "CONC: 0"), &[], "benchmark.envs.CONC cannot be 0"),
         (ours("sglang.yaml"), &[], "srt-slurm recipe"),

@@ -88,6 +88,13 @@ fn each_departure_is_a_difference() {
 }
 
 #[test]
+fn another_family_s_corpus_is_a_difference_and_has_its_own_window() {
+    let built = command(&e2e(), &["--model-prefix", "short", "--context", "262144"]).ok().json();
+    let corpus = "semianalysis_cc_traces_weka_062126";
+    assert_eq!(built["differences"], json!([format!("--public-dataset is {corpus}_256k; InferenceX has it {corpus}")]));
+}
+
+#[test]
 fn what_a_recipe_or_the_server_needs_is_no_difference() {
     let recipe = r#"{"env": {"AIPERF_APPLY_CHAT_TEMPLATE": "true", "AIPERF_BENCHMARK_GRACE_PERIOD": "1800"}}"#;
     let transport = r#"{"AIPERF_HTTP_TCP_USER_TIMEOUT": 900000}"#;

@@ -26,6 +26,37 @@ fn a_page_holds_no_key_and_none_of_the_callers_environment() {
 }
 
 #[test]
+fn a_key_is_masked_wherever_the_page_would_show_it() {
+    let project = Project::new(
+        r#"params = { args = ["--api-key", "hunter2"], json = { api_key = "hunter2" }, repo = "https://hunter2@host/a" }
+        [stages.m]
+        kind = "measure"
+        run = ": {{ params.args }} {{ params.json }} -H 'Authorization: Bearer hunter2'"
+        env.HUGGING_FACE_HUB_TOKEN = "hunter2"
+        probes = ["echo --api-key hunter2"]"#,
+    );
+    let page = project.read(project.run(&[]).ok().results().join("report.html"));
+    assert!(page.contains("Bearer ***") && !page.contains("hunter2"), "{page}");
+}
+
+#[test]
+fn each_variant_of_a_summary_is_a_point() {
+    let project = project(
+        r#"
+        [stages.goodput]
+        run = """: {{ stages.measure.out }}; echo '{"figures": {"met": {{ params.isl }}}}' > data.json""""#,
+    );
+    project.run(&["--set", "conc=4", "--sweep", "isl=1,2", "--sweep", "label=a,b"]).ok();
+    let csv = project.pipe(&["report", "--format", "csv"]).ok().stdout;
+    let column = |name| {
+        let index = csv.lines().next().unwrap().split(',').position(|heading| heading == name).unwrap();
+        csv.lines().skip(1).map(|line| line.split(',').nth(index).unwrap()).collect::<Vec<_>>()
+    };
+    assert_eq!(column("met"), column("isl"));
+    assert_eq!(column("intvty_p90"), ["25"; 4]);
+}
+
+#[test]
 fn users_text_stays_text_in_markdown_and_csv() {
     let project = project("[[sweep]]\nconc = [1]\nlabel = ['=1+1', \"@all <b>|*x*\\n[a](b)\"]\n");
     project.write("p.toml", &project.read("p.toml").replace("[sweep]\nconc = [1, 4]", ""));

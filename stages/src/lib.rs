@@ -24,10 +24,12 @@ pub mod replay;
 pub mod report;
 pub mod rollup;
 pub mod runs;
+mod secret;
 pub mod stats;
 mod templates;
 pub mod text;
 pub mod trace;
+mod values;
 pub mod warmup;
 pub mod yaml;
 

@@ -3,6 +3,8 @@
 use anyhow::{bail, ensure};
 use serde_json::{Map, Value};
 
+use crate::values::{grouped, plain};
+
 /// Options in the order of their first mention.
 #[derive(Debug, Default)]
 pub struct Options {
@@ -32,10 +34,6 @@ fn is_flag(word: &str) -> bool {
     word.starts_with('-') && word.len() > 1 && word.parse::<f64>().is_err()
 }
 
-fn word(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
-}
-
 impl Options {
     pub fn parse(words: &[String]) -> Self {
         let mut parsed = Self::default();
@@ -56,7 +54,7 @@ impl Options {
             Value::Null => {}
             Value::Object(table) => self.apply_table(table)?,
             Value::Array(words) => {
-                let Self { leading, options } = Self::parse(&words.iter().map(word).collect::<Vec<_>>());
+                let Self { leading, options } = Self::parse(&words.iter().map(plain).collect::<Vec<_>>());
                 self.leading.extend(leading);
                 options.iter().for_each(|given| self.replace(&given.flag, Vec::new()));
                 self.options.extend(options);
@@ -82,10 +80,10 @@ impl Options {
                 }
                 Value::Bool(true) => vec![Vec::new()],
                 Value::Array(items) if items.iter().all(Value::is_array) => {
-                    items.iter().flat_map(Value::as_array).map(|item| item.iter().map(word).collect()).collect()
+                    items.iter().flat_map(Value::as_array).map(|item| item.iter().map(plain).collect()).collect()
                 }
-                Value::Array(items) => vec![items.iter().map(word).collect()],
-                _ => vec![vec![word(value)]],
+                Value::Array(items) => vec![items.iter().map(plain).collect()],
+                _ => vec![vec![plain(value)]],
             };
             self.replace(&flag, uses);
         }
@@ -128,6 +126,14 @@ impl Options {
     /// Each use of an option, with its values.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &[String])> {
         self.options.iter().map(|given| (given.flag.as_str(), given.values.as_slice()))
+    }
+
+    /// Each option once, with the values of all its uses. One without a value is `set`.
+    pub fn summary(&self) -> Vec<(String, String)> {
+        let shown = |given: &&Given| if given.values.is_empty() { "set".to_owned() } else { given.values.join(" ") };
+        let summarise =
+            |uses: Vec<&Given>| (uses[0].flag.clone(), uses.iter().map(shown).collect::<Vec<_>>().join(", "));
+        grouped(&self.options, |given| &given.flag).into_iter().map(summarise).collect()
     }
 
     pub fn into_words(self) -> Vec<String> {

@@ -105,5 +105,6 @@ mod tests {
         let layers = "[{'enable-cache': true, 'eager': true}, {'enable-cache': false, 'eager': false}]";
         assert_eq!(render(&format!("flags({layers}, negate=true)")).unwrap(), "--no-enable-cache");
         assert_eq!(render(&format!("flags({layers})")).unwrap(), "");
+        assert_eq!(render("flags([{'enable-cache': true}, {'enable-cache': []}], negate=true)").unwrap(), "");
     }
 }

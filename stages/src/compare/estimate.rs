@@ -30,18 +30,19 @@ impl Estimate {
     /// `None` where a ratio means nothing: a side has no values, or a negative mean.
     pub fn new(baseline: &[f64], candidate: &[f64]) -> Option<Self> {
         let (before, after) = (mean(baseline), mean(candidate));
-        if !(before >= 0.0 && after >= 0.0) {
+        if ![before, after].iter().all(|mean| (0.0..f64::INFINITY).contains(mean)) {
             return None;
         }
         let floor = (before.max(after) * NEARLY_NOTHING).max(f64::MIN_POSITIVE);
+        let log_ratio = (after.max(floor) / before.max(floor)).ln();
+        // The ratio to a stand-in is so large that any spread would look small beside it. Stretched by as much, the
+        // interval leaves out "no change" only when the other mean is itself surely above zero.
+        let stretch = if before.min(after) < floor { log_ratio.powi(2) } else { 1.0 };
         let spread = |values: &[f64]| {
             let (count, centre) = (values.len() as f64, mean(values).max(floor));
-            (count > 1.0).then(|| (sample_variance(values) / centre / centre / count, count - 1.0))
+            (count > 1.0).then(|| (stretch * sample_variance(values) / centre / centre / count, count - 1.0))
         };
-        Some(Self {
-            log_ratio: (after.max(floor) / before.max(floor)).ln(),
-            spread: [baseline, candidate].into_iter().map(spread).collect(),
-        })
+        Some(Self { log_ratio, spread: [baseline, candidate].into_iter().map(spread).collect() })
     }
 
     /// The geometric mean of independent estimates. Those without repeats count only when none has them.
@@ -125,6 +126,7 @@ mod tests {
         assert_eq!(find(&steady, &[0.0, 0.0]), Finding::Worse);
         assert_eq!(find(&steady, &[101.0, 101.2, 100.8]), Finding::Same);
         assert_eq!(find(&[0.0, 0.0], &[0.0, 0.0]), Finding::Same);
+        assert_eq!(find(&[0.0; 3], &[0.0, 0.0, 0.01]), Finding::Inconclusive);
         assert_eq!(find(&steady, &[80.0, 130.0, 105.0]), Finding::Inconclusive);
         assert_eq!(find(&steady, &[200.0]), Finding::Inconclusive);
         assert!(Estimate::new(&steady, &[]).is_none());

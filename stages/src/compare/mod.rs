@@ -1,5 +1,6 @@
 //! `pipe compare`: is the candidate better than the baseline?
 
+mod comparison;
 mod estimate;
 mod pairs;
 mod text;
@@ -11,10 +12,12 @@ use std::process::ExitCode;
 use anyhow::{Context, bail, ensure};
 use camino::Utf8PathBuf;
 
+use self::comparison::{Rules, compare};
 use self::estimate::Finding;
 use self::pairs::Side;
 use crate::runs::point::{Point, axes};
-use crate::runs::record::{Run, distinct, plain};
+use crate::runs::record::Run;
+use crate::values::{distinct, plain};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -67,11 +70,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Some(param) => split(&runs[0], &points[0], param, &args)?,
         None => [0, 1].map(|index| whole(&runs[index], &points[index])),
     };
-    let comparison = verdict::compare(
-        &baseline,
-        &candidate,
-        &verdict::Rules { figures: &args.figures, margin: args.margin / 100.0 },
-    );
+    let comparison = compare(&baseline, &candidate, &Rules { figures: &args.figures, margin_percent: args.margin });
     let output =
         if args.json { serde_json::to_string_pretty(&comparison)? + "\n" } else { text::render(&comparison, args.all) };
     std::io::stdout().write_all(output.as_bytes())?;

@@ -1,10 +1,11 @@
 //! Matching the points of a baseline with those of a candidate, and deciding what counts as evidence.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::runs::point::{Point, Sample, axes, verdict_name};
 use crate::runs::receipt::Facts;
-use crate::runs::record::{Params, distinct, grouped};
+use crate::runs::record::Params;
+use crate::values::{distinct, grouped};
 
 /// A whole run, or the part of one that has some value of a param.
 pub struct Side<'a> {
@@ -52,7 +53,7 @@ impl<'a> Pair<'a> {
     pub fn evidence(&self) -> Result<[Vec<&'a Sample>; 2], String> {
         let mut sides = [self.baseline.evidence(), self.candidate.evidence()];
         for (role, point) in [("baseline", self.baseline), ("candidate", self.candidate)] {
-            if point.evidence().is_empty() {
+            if !point.has_evidence() {
                 let reasons =
                     distinct(point.samples.iter().flat_map(|sample| sample.reasons.first().cloned())).join("; ");
                 let verdict = format!("the {role} is {}", verdict_name(point.verdict()));
@@ -66,12 +67,12 @@ impl<'a> Pair<'a> {
             let differences: Vec<_> = differences.iter().map(ToString::to_string).collect();
             return Err(format!("the workloads differ ({})", differences.join("; ")));
         }
-        let attempts =
-            sides.each_ref().map(|side| side.iter().filter_map(|sample| sample.attempt.as_ref()).collect::<Vec<_>>());
+        let [ours, theirs] = sides
+            .each_ref()
+            .map(|side| side.iter().filter_map(|sample| sample.attempt.as_ref()).collect::<FxHashSet<_>>());
+        let is_shared = |attempt: &String| ours.contains(attempt) && theirs.contains(attempt);
         for side in &mut sides {
-            side.retain(|sample| {
-                sample.attempt.as_ref().is_none_or(|id| !attempts.iter().all(|side| side.contains(&id)))
-            });
+            side.retain(|sample| !sample.attempt.as_ref().is_some_and(is_shared));
         }
         if sides.iter().any(Vec::is_empty) {
             return Err("both sides hold the same cached measurement; --remeasure takes a new one".into());
@@ -79,9 +80,11 @@ impl<'a> Pair<'a> {
         Ok(sides)
     }
 
-    /// The candidate failed where the baseline worked, which no gain elsewhere makes up for.
+    /// The candidate failed more often than the baseline, which no gain elsewhere makes up for.
     pub fn candidate_broke(&self) -> bool {
-        let all_valid = |point: &Point| point.samples.iter().all(Sample::is_evidence);
-        all_valid(self.baseline) && !all_valid(self.candidate)
+        let valid_share = |point: &Point| {
+            point.samples.iter().filter(|sample| sample.is_evidence()).count() as f64 / point.samples.len() as f64
+        };
+        valid_share(self.candidate) < valid_share(self.baseline)
     }
 }

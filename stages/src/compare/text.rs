@@ -1,7 +1,7 @@
 //! A comparison for a terminal.
 
+use super::comparison::{Change, Comparison, PointChange};
 use super::estimate::Finding;
-use super::verdict::{Change, Comparison, PointChange};
 use crate::runs::figure::{number, percent_change};
 use crate::runs::receipt::Difference;
 

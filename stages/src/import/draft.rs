@@ -22,6 +22,15 @@ impl Section {
         self.values.insert(name.to_owned(), value.into());
     }
 
+    pub fn set_given(&mut self, name: &str, value: Option<impl Into<Value>>) {
+        self.values.extend(value.map(|value| (name.to_owned(), value.into())));
+    }
+
+    /// An empty table is the default, so it is not written.
+    pub fn set_table(&mut self, name: &str, table: Table) {
+        self.set_given(name, (!table.is_empty()).then_some(table));
+    }
+
     /// `what` names the key, and may say why or what to do instead.
     pub fn leave_out(&mut self, what: impl AsRef<str>) {
         // A line break in someone's key must not end the comment.

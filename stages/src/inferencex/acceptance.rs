@@ -10,7 +10,8 @@ use camino::Utf8Path;
 use serde_json::{Map, Value, json};
 
 use super::library::Env;
-use crate::yaml::{self, plain};
+use crate::values::plain;
+use crate::yaml::{self};
 
 type Options = Map<String, Value>;
 

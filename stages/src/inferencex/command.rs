@@ -10,7 +10,8 @@ use super::checkout::Checkout;
 use super::library::{self, Answer, Env};
 use super::recipe::ForClient;
 use crate::judge::Rules;
-use crate::yaml::plain;
+use crate::options::Options;
+use crate::values::plain;
 
 /// The only commit whose results are called canonical.
 const PIN: &str = "408c015be4b22d14c69518643609669405507077";
@@ -67,17 +68,31 @@ fn variables(json: &str) -> anyhow::Result<Env> {
 
 pub fn build(args: &Args) -> anyhow::Result<Value> {
     let checkout = Checkout::open(&args.checkout)?;
-    let prefix = match [&args.model_prefix, &args.recipe.model_prefix].into_iter().find(|prefix| !prefix.is_empty()) {
-        Some(given) => given.clone(),
-        None => super::master::prefix_of(&checkout, &args.model)?.unwrap_or_else(|| "custom".to_owned()),
-    };
-    let mut env = library::canonical_env(&args.model, &prefix, &args.framework);
-    env.extend(args.recipe.env.clone());
     ensure!(!args.model.contains(char::is_whitespace), "InferenceX's command cannot hold a model name with a space");
-    let canonical = launch(&checkout, &env)?;
+    let known_prefix = match args.recipe.model_prefix.as_str() {
+        "" => super::master::prefix_of(&checkout, &args.model)?,
+        of_recipe => Some(of_recipe.to_owned()),
+    };
+    let given_prefix = Some(args.model_prefix.as_str()).filter(|prefix| !prefix.is_empty());
+    let prefix = given_prefix.or(known_prefix.as_deref()).unwrap_or("custom");
+    let env_for = |prefix: &str| -> Env {
+        library::canonical_env(&args.model, prefix, &args.framework)
+            .into_iter()
+            .chain(args.recipe.env.clone())
+            .collect()
+    };
+    // The prefix chooses the corpus, so where InferenceX knows the model, only its own choice is canonical.
+    let canonical = launch(&checkout, &env_for(known_prefix.as_deref().unwrap_or(prefix)))?;
 
-    env.extend(changes(args, &canonical.corpus)?);
+    let mut env = env_for(prefix);
+    env.extend(changes(args)?);
     let mut run = launch(&checkout, &env)?;
+    // A limit drops the traces that exceed it. The corpora are cut to fit these windows, so there it would drop none.
+    let whole_corpus_fits = if run.corpus.ends_with("-256k") { 262_144 } else { 1_048_576 };
+    if args.context != 0 && (args.local_traces || args.context < whole_corpus_fits) {
+        env.insert("AIPERF_MAX_CONTEXT_LENGTH".into(), args.context.to_string());
+        run = launch(&checkout, &env)?;
+    }
     // InferenceX exports its own value of some variables, whatever it was given.
     run.env.extend(args.env.clone().into_iter().filter(|(name, _)| !is_library_input(name)));
     let mut differences = args.recipe.differences.clone();
@@ -106,7 +121,7 @@ pub fn build(args: &Args) -> anyhow::Result<Value> {
 }
 
 /// The variables by which this run departs from a canonical one.
-fn changes(args: &Args, corpus: &str) -> anyhow::Result<Env> {
+fn changes(args: &Args) -> anyhow::Result<Env> {
     let canonical = library::canonical_env("", "", "");
     if let Some(name) = args.env.keys().find(|name| library::is_fixed(name) || canonical.contains_key(*name)) {
         bail!("the client's environment may not set {name}, which pipe derives from the params");
@@ -117,11 +132,6 @@ fn changes(args: &Args, corpus: &str) -> anyhow::Result<Env> {
         env.insert("AIPERF_EXPERIMENTAL_FAST".into(), "1".into());
     } else if args.duration != 0 {
         env.insert("DURATION".into(), args.duration.to_string());
-    }
-    // A limit drops the traces that exceed it. The corpora are cut to fit these windows, so there it would drop none.
-    let whole_corpus_fits = if corpus.ends_with("-256k") { 262_144 } else { 1_048_576 };
-    if args.context != 0 && (args.local_traces || args.context < whole_corpus_fits) {
-        env.insert("AIPERF_MAX_CONTEXT_LENGTH".into(), args.context.to_string());
     }
     if args.max_error_rate > Rules::default().max_error_rate {
         env.insert("AIPERF_LIVE_FAILED_REQUEST_THRESHOLD".into(), args.max_error_rate.to_string());
@@ -183,23 +193,17 @@ const TRANSPORT: [&str; 3] = ["AIPERF_HTTP_", "--use-dynamo-conv-aware-routing",
 
 fn compare(canonical: &Answer, run: &Answer) -> Vec<String> {
     let (wanted, got) = (settings(canonical), settings(run));
-    let names: BTreeSet<&str> = wanted.keys().chain(got.keys()).copied().collect();
-    let show = |value: Option<&String>| match value.map(String::as_str) {
-        None => "unset".to_owned(),
-        Some("") => "set".to_owned(),
-        Some(value) => value.to_owned(),
-    };
+    let names: BTreeSet<&String> = wanted.keys().chain(got.keys()).collect();
+    let show = |value: Option<&String>| value.map_or("unset", String::as_str).to_owned();
     names
         .into_iter()
-        .filter(|name| wanted.get(name) != got.get(name) && !TRANSPORT.iter().any(|start| name.starts_with(start)))
+        .filter(|name| wanted.get(*name) != got.get(*name) && !TRANSPORT.iter().any(|start| name.starts_with(start)))
         .map(|name| format!("{name} is {}; InferenceX has it {}", show(got.get(name)), show(wanted.get(name))))
         .collect()
 }
 
 /// Each flag with its values, and each variable that AIPerf itself reads.
-fn settings(answer: &Answer) -> BTreeMap<&str, String> {
-    let flags = answer.argv.chunk_by(|_, next| !next.starts_with("--"));
-    let flags = flags.map(|words| (words[0].as_str(), words[1..].join(" ")));
-    let variables = answer.env.iter().map(|(name, value)| (name.as_str(), value.clone()));
-    flags.chain(variables.filter(|(name, _)| name.starts_with("AIPERF_"))).collect()
+fn settings(answer: &Answer) -> BTreeMap<String, String> {
+    let variables = answer.env.clone().into_iter().filter(|(name, _)| name.starts_with("AIPERF_"));
+    Options::parse(&answer.argv).summary().into_iter().chain(variables).collect()
 }

@@ -2,6 +2,7 @@
 
 pub(crate) mod acceptance;
 mod checkout;
+mod choose;
 mod client;
 mod command;
 mod library;
@@ -44,6 +45,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     writeln!(std::io::stdout(), "{answer:#}")?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// Whether AIPerf or InferenceX's library reads this variable.
+pub fn is_client_variable(name: &str) -> bool {
+    ["AIPERF_", "AGENTIC_", "WEKA_"].iter().any(|start| name.starts_with(start))
 }
 
 fn layout(checkout: &Checkout) -> anyhow::Result<Value> {

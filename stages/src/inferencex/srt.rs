@@ -9,7 +9,8 @@ use serde_json::{Map, Value, json};
 use super::acceptance::Draft;
 use super::library::Env;
 use super::master::{Arm, Entry};
-use crate::yaml::{self, plain};
+use crate::values::plain;
+use crate::yaml::{self};
 
 /// One whole recipe: the base of a file with one override applied.
 #[derive(Clone, Debug)]
@@ -18,7 +19,18 @@ pub struct Variant {
     recipe: Value,
 }
 
-pub fn variants(path: &Utf8Path) -> anyhow::Result<Vec<Variant>> {
+/// The variants that the part after `path:` names. With no such part, the overrides, or the base if there are none.
+pub fn selected(path: &Utf8Path, selector: &str) -> anyhow::Result<Vec<Variant>> {
+    let mut variants = variants(path)?;
+    let only_base = variants.len() == 1;
+    variants.retain(|variant| match selector {
+        "" => only_base || variant.name != "base",
+        _ => variant.name == selector || variant.name.starts_with(&format!("{selector}[")),
+    });
+    Ok(variants)
+}
+
+fn variants(path: &Utf8Path) -> anyhow::Result<Vec<Variant>> {
     let file: BTreeMap<String, Value> = yaml::read(path)?;
     let Some(base) = file.get("base") else {
         return Ok(vec![Variant { name: "base".into(), recipe: json!(file) }]);

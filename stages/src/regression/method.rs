@@ -5,8 +5,8 @@
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
 use crate::runs::figure::Better;
-use crate::runs::record::grouped;
 use crate::stats::{mean, median, sample_variance};
+use crate::values::grouped;
 
 /// The chance of a false alarm in a night, shared by the leading figures of all points, and by all the others.
 const FALSE_ALARMS_LEADING: f64 = 0.01;

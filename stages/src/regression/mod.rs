@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::runs::figure::{number, percent_change};
 use crate::runs::history;
-use crate::runs::point::{Point, mean_of, several_stages};
+use crate::runs::point::{mean_of, several_stages};
 use crate::runs::receipt::{Difference, Facts};
 use crate::runs::record::{Params, Run};
 
@@ -30,12 +30,6 @@ pub struct Regression {
     /// The latest run at that level, and what is different since.
     pub last_good_run: String,
     pub differences: Vec<Difference>,
-}
-
-impl Regression {
-    pub(crate) fn is_at(&self, point: &Point, figure: &str) -> bool {
-        self.figure == figure && self.stage == point.stage && self.params == point.params
-    }
 }
 
 impl fmt::Display for Regression {

@@ -8,7 +8,8 @@ use super::Report;
 use crate::judge::{Rules, percent};
 use crate::outcome::Verdict;
 use crate::runs::point::{Point, Sample};
-use crate::runs::record::{Params, Run, assignments, distinct, grouped, plain};
+use crate::runs::record::{Params, Run, assignments};
+use crate::values::{distinct, grouped, plain};
 
 /// The fields that say what was run. Those that differ between the files become the points' params.
 const LABELS: [&str; 23] = [

@@ -4,12 +4,14 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::Report;
+use super::pareto::fronts;
 use super::plot::{Chart, Line, Mark, Plot};
 use super::scale::{Scale, extent};
-use super::table::{figure_names, with_unit};
-use crate::runs::figure::{describe, in_unit};
+use super::table::figure_names;
+use crate::runs::figure::{describe, in_unit, with_unit};
 use crate::runs::point::{Point, axes, several_stages, values};
-use crate::runs::record::{assignments, distinct, grouped, plain};
+use crate::runs::record::assignments;
+use crate::values::{distinct, grouped, plain};
 
 const THROUGHPUT: &str = "tput_per_gpu";
 const INTERACTIVITY: &str = "intvty_p90";
@@ -37,7 +39,7 @@ pub struct Charts {
     load: String,
     pareto: Option<Plot>,
     /// For each point, whether it is on a front.
-    on_front: Vec<bool>,
+    pub on_front: Vec<bool>,
     latency: Vec<Plot>,
     others: Vec<Plot>,
 }
@@ -124,7 +126,7 @@ impl<'a> Curves<'a> {
             y: in_unit(figure, value),
             range: (repeats.len() > 1).then(|| extent(repeats).map(|value| in_unit(figure, value))),
             point: index,
-            evidence: !point.evidence().is_empty(),
+            evidence: point.has_evidence(),
             tip: format!("{}\n{}: {}", point.label(self.with_stage), describe(figure).0, with_unit(figure, value)),
             label: None,
         })
@@ -179,76 +181,13 @@ impl<'a> Curves<'a> {
             size: [1120.0, 380.0],
             x: ("Interactivity p90, tok/s/user".into(), x),
             y: (describe(THROUGHPUT).1.into(), Scale::linear(heights(&lines))),
-            fronts: self.rivals(&lines).into_iter().map(front).collect(),
+            fronts: fronts(&lines, |mark| (self.step_of[mark.point], &self.points[mark.point].shown()[0].workload)),
             dashes: Vec::new(),
             lines,
         })
-    }
-
-    /// The valid marks, in groups that may share a front: curves that ran different workloads at one load may not.
-    fn rivals<'l>(&self, lines: &'l [Line]) -> Vec<Vec<&'l Mark>> {
-        let workload = |mark: &Mark| &self.points[mark.point].shown()[0].workload;
-        let mut groups: Vec<(rustc_hash::FxHashMap<usize, &Value>, Vec<&Mark>)> = Vec::new();
-        for line in lines {
-            let valid = || line.marks.iter().filter(|mark| mark.evidence);
-            let steps = || valid().map(|mark| (self.step_of[mark.point], workload(mark)));
-            let fitting = groups
-                .iter()
-                .position(|(known, _)| steps().all(|(step, own)| known.get(&step).is_none_or(|other| *other == own)));
-            let group = fitting.unwrap_or(groups.len());
-            groups.resize_with(groups.len().max(group + 1), Default::default);
-            groups[group].0.extend(steps());
-            groups[group].1.extend(valid());
-        }
-        groups.into_iter().map(|(_, marks)| marks).collect()
     }
 }
 
 fn heights(lines: &[Line]) -> Vec<f64> {
     lines.iter().flat_map(|line| &line.marks).flat_map(|mark| mark.range.unwrap_or([mark.y; 2])).collect()
-}
-
-/// The marks that no other beats on both axes, from right to left.
-fn front(mut marks: Vec<&Mark>) -> Vec<Mark> {
-    marks.sort_by(|a, b| b.x.total_cmp(&a.x).then(b.y.total_cmp(&a.y)));
-    let mut front: Vec<Mark> = Vec::new();
-    for mark in marks {
-        if front.last().is_none_or(|best| mark.y > best.y) {
-            front.push(mark.clone());
-        }
-    }
-    front
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-    use crate::outcome::Verdict::{self, Invalid, Valid};
-    use crate::runs::point::Sample;
-
-    fn point(engine: &str, conc: u32, [intvty, tput]: [u32; 2], verdict: Verdict, isl: u32) -> Point {
-        let object = |value: Value| value.as_object().unwrap().clone();
-        let figures = object(json!({ THROUGHPUT: tput, INTERACTIVITY: intvty }));
-        let sample = Sample { verdict: Some(verdict), figures, workload: json!([isl, conc]), ..Sample::default() };
-        Point {
-            stage: "measure".into(),
-            params: object(json!({ "conc": conc, "engine": engine })),
-            samples: vec![sample],
-        }
-    }
-
-    #[test]
-    fn the_front_holds_unbeaten_valid_points_of_one_workload() {
-        let points = vec![
-            point("a", 1, [70, 1000], Valid, 8),
-            point("a", 8, [20, 3000], Valid, 8),
-            point("a", 64, [90, 9000], Invalid, 8),
-            point("b", 1, [60, 900], Valid, 8),
-            point("b", 8, [30, 4000], Valid, 8),
-            point("longer prompts", 1, [10, 500], Valid, 64),
-        ];
-        assert_eq!(of(&Report { run: Default::default(), points }).on_front, [true, false, false, false, true, true]);
-    }
 }

@@ -3,6 +3,7 @@
 mod aggregate;
 mod charts;
 mod page;
+mod pareto;
 mod plot;
 mod scale;
 mod table;
@@ -15,6 +16,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, bail, ensure};
 use camino::{Utf8Path, Utf8PathBuf};
+use rustc_hash::FxHashMap;
 
 use crate::runs::point::Point;
 use crate::runs::record::Run;
@@ -57,6 +59,15 @@ impl Report {
 
     fn is_stored(&self) -> bool {
         !self.run.dir.as_str().is_empty()
+    }
+
+    /// For each point, the figures that regressed there.
+    fn regressed(&self) -> Vec<Vec<&str>> {
+        let mut figures: FxHashMap<_, Vec<&str>> = FxHashMap::default();
+        for regression in &self.run.regressions {
+            figures.entry((&regression.stage, &regression.params)).or_default().push(&regression.figure);
+        }
+        self.points.iter().map(|point| figures.remove(&(&point.stage, &point.params)).unwrap_or_default()).collect()
     }
 }
 

@@ -7,10 +7,11 @@ use serde_json::{Value, json};
 use super::table::Table;
 use super::timeline::{duration, moment};
 use super::{Report, charts, timeline, trends};
-use crate::runs::figure::{describe, number, percent_change, show};
-use crate::runs::point::{Point, Sample, several_stages, verdict_name};
+use crate::runs::figure::{describe, number, percent_change, show, with_unit};
+use crate::runs::point::{Point, Sample, label, several_stages, verdict_name};
 use crate::runs::receipt::{self, Facts};
-use crate::runs::record::{distinct, grouped, plain};
+use crate::secret::masked;
+use crate::values::{distinct, grouped, plain};
 
 pub fn render(report: &Report) -> anyhow::Result<String> {
     let Report { run, points } = report;
@@ -35,7 +36,7 @@ pub fn render(report: &Report) -> anyhow::Result<String> {
     let mut templates = minijinja::Environment::new();
     templates.add_filter("number", number);
     templates.add_filter("change", percent_change);
-    templates.add_filter("figure", |value: f64, name: &str| super::table::with_unit(name, value));
+    templates.add_filter("figure", |value: f64, name: &str| with_unit(name, value));
     templates.add_filter("title_of", |name: &str| describe(name).0);
     Ok(templates.render_named_str("page.html", include_str!("page.html"), Serde(&context))?)
 }
@@ -58,7 +59,7 @@ struct Tile {
 }
 
 fn tiles(Report { run, points }: &Report, with_stage: bool) -> Vec<Tile> {
-    let valid: Vec<&Point> = points.iter().filter(|point| !point.evidence().is_empty()).collect();
+    let valid: Vec<&Point> = points.iter().filter(|point| point.has_evidence()).collect();
     let deciding = valid.iter().flat_map(|point| point.shown()[0].deciding_figures());
     let mut tiles = Vec::new();
     for same in grouped(deciding, |(figure, _)| *figure).into_iter().take(4) {
@@ -106,7 +107,7 @@ fn settings(points: &[Point], with_stage: bool) -> Option<Value> {
     let heading = |same: &Vec<(&Point, _)>| {
         let mut params = same[0].0.params.clone();
         params.retain(|name, value| same.iter().all(|(point, _)| point.params.get(name) == Some(value)));
-        Point { stage: same[0].0.stage.clone(), params, samples: Vec::new() }.label(with_stage)
+        label(&same[0].0.stage, &params, with_stage)
     };
     let names = distinct(columns.iter().flat_map(|same| &same[0].1).map(|(name, _)| name));
     let row = |name: &String| {
@@ -131,10 +132,8 @@ fn evidence(point: &Point, with_stage: bool) -> Value {
 }
 
 fn sample(sample: &Sample) -> Value {
-    let figures = sample
-        .figures
-        .keys()
-        .filter_map(|name| Some((describe(name).0, super::table::with_unit(name, sample.figure(name)?))));
+    let figures =
+        sample.figures.keys().filter_map(|name| Some((describe(name).0, with_unit(name, sample.figure(name)?))));
     let rows = |name, value: &Value| Facts::of_value(name, value).rows();
     json!({
         "verdict": verdict_name(sample.verdict),
@@ -149,16 +148,18 @@ fn sample(sample: &Sample) -> Value {
 }
 
 fn receipt_view(stage: &str, receipt: &Value) -> Value {
-    let list = |name: &str| receipt[name].as_array().into_iter().flatten();
-    let argv: Vec<String> = list("argv").map(plain).collect();
-    let facts = receipt["facts"].as_object().into_iter().flatten();
-    let mut rows: Vec<_> = facts.map(|(name, value)| (name.clone(), receipt::without_keys(&plain(value)))).collect();
+    let mut rows = receipt["facts"].as_object().map(|facts| Facts::of_table(facts).rows()).unwrap_or_default();
     for name in ["image", "env", "host", "url", "exit"] {
         rows.extend(Facts::of_value(name, &receipt[name]).rows());
     }
-    rows.extend(list("probes").map(|probe| (format!("probe {}", plain(&probe["command"])), plain(&probe["output"]))));
+    for probe in receipt["probes"].as_array().into_iter().flatten() {
+        let [command, output] = ["command", "output"].map(|part| masked(&plain(&probe[part])));
+        rows.push((format!("probe {command}"), output));
+    }
+    // Masked twice: quoting disguises a key inside a word, and only the whole line shows one after its option.
+    let argv: Vec<String> = receipt::argv(receipt).iter().map(|word| masked(word)).collect();
     let command = shlex::try_join(argv.iter().map(String::as_str)).unwrap_or_else(|_| argv.join(" "));
-    json!({ "stage": stage, "command": receipt::without_keys(&command), "rows": rows })
+    json!({ "stage": stage, "command": masked(&command), "rows": rows })
 }
 
 /// Any stage may report captures, so the template is given only what has the shape that it expects.

@@ -3,9 +3,9 @@
 use serde::Serialize;
 
 use super::Report;
-use crate::runs::figure::{describe, number, show};
+use crate::runs::figure::{describe, show};
 use crate::runs::point::{Point, axes, several_stages, values, verdict_name};
-use crate::runs::record::{distinct, plain};
+use crate::values::{distinct, plain};
 
 /// Beyond its first few figures, a point's are shown in the table only if they are among these. CSV has all.
 const FIRST_FIGURES: usize = 7;
@@ -59,16 +59,16 @@ impl Table {
     pub fn new(report: &Report) -> Self {
         let figures = figure_names(&report.points, |rank, name| rank < FIRST_FIGURES || ALSO_SHOWN.contains(&name));
         let (names, cells) = naming_columns(&report.points);
-        let row = |(point, names): (&Point, Vec<String>)| {
+        let row = |((point, names), regressed): ((&Point, Vec<String>), Vec<&str>)| {
             let cell = |figure: &&str| Cell {
                 text: show(figure, point.value(figure)),
                 spread: spread(&values(&point.shown(), figure)).map(|share| format!("±{:.1}%", share * 100.0)),
-                regressed: report.run.regressions.iter().any(|regression| regression.is_at(point, figure)),
+                regressed: regressed.contains(figure),
             };
-            let (verdict, evidence) = (verdict_name(point.verdict()), !point.evidence().is_empty());
+            let (verdict, evidence) = (verdict_name(point.verdict()), point.has_evidence());
             Row { names, verdict, evidence, cells: figures.iter().map(cell).collect() }
         };
-        let rows = report.points.iter().zip(cells).map(row).collect();
+        let rows = report.points.iter().zip(cells).zip(report.regressed()).map(row).collect();
         Self { names, figures: figures.into_iter().map(describe).collect(), rows }
     }
 }
@@ -159,10 +159,4 @@ pub fn csv(report: &Report) -> anyhow::Result<String> {
 fn inert(cell: &str) -> String {
     let is_formula = cell.trim_start().starts_with(['=', '+', '-', '@']) && cell.parse::<f64>().is_err();
     if is_formula { format!("'{cell}") } else { cell.to_owned() }
-}
-
-/// Such as `1,350 tok/s/GPU`.
-pub fn with_unit(figure: &str, value: f64) -> String {
-    let space = if matches!(describe(figure).1, "" | "%") { "" } else { " " };
-    format!("{}{space}{}", number(crate::runs::figure::in_unit(figure, value)), describe(figure).1)
 }

@@ -4,7 +4,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::outcome::Busy;
-use crate::runs::record::{Run, Stage, distinct, grouped};
+use crate::runs::record::{Run, Stage};
+use crate::values::{distinct, grouped};
 
 const MOST_ROWS: usize = 150;
 const MOST_BARS: usize = 300;

@@ -4,12 +4,11 @@ use serde::Serialize;
 
 use super::Report;
 use super::scale::extent;
-use super::table::with_unit;
-use crate::runs::figure::{describe, percent_change, show};
+use crate::runs::figure::{describe, percent_change, show, with_unit};
 use crate::runs::history::{self, Night};
 use crate::runs::point::{Point, mean_of, several_stages};
-use crate::runs::record::distinct;
 use crate::stats::median;
+use crate::values::distinct;
 
 const SIZE: [f64; 2] = [200.0, 40.0];
 const PADDING: f64 = 5.0;
@@ -42,10 +41,15 @@ pub fn of(report: &Report) -> Option<Trends> {
     let latest = histories.iter().filter_map(|nights| nights.last()).map(|night| night.samples()[0]);
     let figures = distinct(latest.flat_map(|sample| sample.deciding_figures()).map(|(name, _)| name));
     let with_stage = several_stages(&report.points);
-    let row = |(point, nights): (&Point, &Vec<Night>)| {
-        (point.label(with_stage), figures.iter().map(|figure| trend(report, point, nights, figure, longest)).collect())
-    };
-    let rows = report.points.iter().zip(&histories).filter(|(_, nights)| !nights.is_empty()).map(row).collect();
+    let mut rows = Vec::new();
+    for ((point, nights), regressed) in report.points.iter().zip(&histories).zip(report.regressed()) {
+        let cell = |figure: &&str| {
+            trend(point, nights, figure, longest).map(|trend| Trend { regressed: regressed.contains(figure), ..trend })
+        };
+        if !nights.is_empty() {
+            rows.push((point.label(with_stage), figures.iter().map(cell).collect()));
+        }
+    }
     let since = since.strftime("%Y-%m-%d").to_string();
     (!figures.is_empty()).then(|| Trends {
         size: SIZE,
@@ -55,10 +59,12 @@ pub fn of(report: &Report) -> Option<Trends> {
     })
 }
 
-fn trend(report: &Report, point: &Point, nights: &[Night], figure: &str, longest: usize) -> Option<Trend> {
+fn trend(point: &Point, nights: &[Night], figure: &str, longest: usize) -> Option<Trend> {
     let past: Vec<_> =
         nights.iter().filter_map(|night| Some((night.run.as_str(), mean_of(&night.samples(), figure)?))).collect();
-    past.first()?;
+    if past.is_empty() {
+        return None;
+    }
     let usual = median(past.iter().map(|(_, value)| *value));
     let now = mean_of(&point.evidence(), figure);
     let all = || past.iter().copied().chain(now.map(|value| ("this run", value)));
@@ -75,6 +81,6 @@ fn trend(report: &Report, point: &Point, nights: &[Night], figure: &str, longest
         nights: all().enumerate().map(night).collect(),
         median_y: y(usual),
         now: now.map(|value| (show(figure, now), (usual > 0.0).then(|| percent_change(value / usual - 1.0)))),
-        regressed: report.run.regressions.iter().any(|regression| regression.is_at(point, figure)),
+        regressed: false,
     })
 }

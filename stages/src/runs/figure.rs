@@ -68,6 +68,13 @@ pub fn show(name: &str, value: Option<f64>) -> String {
     value.map_or_else(|| "–".to_owned(), |value| number(in_unit(name, value)))
 }
 
+/// Such as `1,350 tok/s/GPU`.
+pub fn with_unit(name: &str, value: f64) -> String {
+    let unit = describe(name).1;
+    let space = if matches!(unit, "" | "%") { "" } else { " " };
+    format!("{}{space}{unit}", number(in_unit(name, value)))
+}
+
 /// At least three significant digits, with thousands grouped.
 pub fn number(value: f64) -> String {
     let decimals = if value.fract() == 0.0 { 0.0 } else { (2.0 - value.abs().log10().floor()).clamp(0.0, 9.0) };

@@ -1,12 +1,14 @@
 //! The earlier evidence for each point of a run.
 
+use std::sync::Arc;
+
 use camino::Utf8PathBuf;
 use jiff::Timestamp;
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::point::{Point, Sample, axes};
-use super::record::{Params, Run};
+use super::record::{Params, Run, param};
 
 /// How many earlier nights a point is held against.
 const NIGHTS: usize = 30;
@@ -17,7 +19,7 @@ const RUNS_READ: usize = 150;
 pub struct Night {
     pub run: String,
     pub started: Timestamp,
-    pub params: std::sync::Arc<Params>,
+    pub params: Arc<Params>,
     samples: Vec<Sample>,
 }
 
@@ -44,11 +46,12 @@ pub fn of(run: &Run, points: &[Point]) -> Vec<Vec<Night>> {
         let runs = batch.par_iter().filter_map(|folder| Run::read(folder).ok()).filter(|earlier| is_peer(run, earlier));
         let runs: Vec<_> = runs.map(|earlier| (earlier.points(), Run { stages: Vec::new(), ..earlier })).collect();
         for (earlier_points, earlier) in runs {
-            let params = std::sync::Arc::new(earlier.params);
+            let params = Arc::new(earlier.params);
             for point in earlier_points {
                 let Some(&position) = positions.get(&point.identity(&axes, &params)) else { continue };
-                let fixed_alike =
-                    |(name, value)| axes.contains(&String::as_str(name)) || run.params.get(name) == Some(value);
+                let fixed_alike = |(name, value): (&String, _)| {
+                    axes.contains(&name.as_str()) || param(&run.params, name) == Some(value)
+                };
                 if histories[position].len() == NIGHTS || !point.params.iter().all(fixed_alike) {
                     continue;
                 }

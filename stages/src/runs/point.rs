@@ -1,14 +1,18 @@
 //! A run as points: what was measured at each combination of params, and whether it counts as evidence.
 
+use std::collections::BTreeSet;
+
 use camino::Utf8PathBuf;
 use jiff::Timestamp;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::figure::{self, Better};
-use super::record::{Params, Run, Stage, assignments, distinct, grouped, plain};
+use super::record::{Params, Run, Stage, assignments, param};
 use crate::outcome::Verdict;
 use crate::stats::mean;
+use crate::values::{distinct, grouped, plain};
 
 pub struct Point {
     /// The measure stage, or a stage that reports figures without one.
@@ -39,23 +43,23 @@ pub struct Sample {
 
 impl Run {
     pub fn points(&self) -> Vec<Point> {
+        let taking_part = self.stages.iter().filter(|stage| takes_part(stage));
+        let subjects = grouped(taking_part, |stage| subject(stage));
+        let reporting = subjects.iter().filter(|members| members.iter().any(|stage| reports(stage)));
+        let reporting_names: FxHashSet<&String> = reporting.map(|members| &anchor(members).name).collect();
+
         let mut samples = Vec::new();
-        for members in grouped(self.stages.iter().filter(|stage| takes_part(stage)), |stage| subject(stage)) {
-            let anchor = members.iter().find(|stage| stage.id == subject(stage)).unwrap_or(&members[0]);
-            let reports =
-                |stage: &&Stage| stage.kind == "measure" || has_figures(stage) || stage.data["verdict"] == "invalid";
-            if !members.iter().any(reports) {
-                continue;
-            }
-            // A summary can read swept params that its measurement does not. Each such variant is a point.
-            let all = || members.iter().filter(|stage| has_figures(stage)).chain([anchor]).map(|stage| &stage.params);
-            let widest = all().filter(|params| !all().any(|other| other.len() > params.len() && within(params, other)));
-            for same in grouped(widest, |params| assignments(*params)) {
-                let members = members.iter().copied().filter(|stage| within(&stage.params, same[0]));
-                samples.push((&anchor.name, same[0], self.sample(anchor, members)));
+        for members in &subjects {
+            let anchor = anchor(members);
+            // A stage that reports at other points and did not finish here is a bad point, not an absent one.
+            let is_lost = !matches!(anchor.status.as_str(), "ran" | "cached") && reporting_names.contains(&anchor.name);
+            if is_lost || members.iter().any(|stage| reports(stage)) {
+                for (params, members) in variants(anchor, members) {
+                    samples.push((&anchor.name, params, self.sample(anchor, &members)));
+                }
             }
         }
-        let points = grouped(samples, |(stage, params, _)| (*stage, assignments(*params))).into_iter();
+        let points = grouped(samples, |(stage, params, _)| (*stage, *params)).into_iter();
         points
             .map(|repeats| Point {
                 stage: repeats[0].0.clone(),
@@ -65,7 +69,7 @@ impl Run {
             .collect()
     }
 
-    fn sample<'a>(&self, anchor: &Stage, members: impl Iterator<Item = &'a Stage>) -> Sample {
+    fn sample(&self, anchor: &Stage, members: &[&Stage]) -> Sample {
         let mut sample = Sample {
             attempt: anchor.attempt.clone(),
             record: anchor.record.as_ref().map(|record| self.dir.join(record)),
@@ -78,15 +82,9 @@ impl Run {
             sample.reasons.push(cause.map_or(anchor.status.clone(), |cause| format!("{}: {cause}", anchor.status)));
             return sample;
         }
-        sample.verdict = Some(Verdict::Canonical);
-        let mut judged = false;
-        for stage in members {
-            judged |= stage.data.get("verdict").is_some();
-            sample.absorb(stage, stage.id == anchor.id);
-        }
-        if !judged {
-            sample.verdict = sample.verdict.min(Some(Verdict::Valid));
-        }
+        let is_judged = members.iter().any(|stage| !stage.data["verdict"].is_null());
+        sample.verdict = Some(if is_judged { Verdict::Canonical } else { Verdict::Valid });
+        members.iter().for_each(|stage| sample.absorb(stage, anchor));
         sample.reasons = distinct(sample.reasons);
         sample.warnings = distinct(sample.warnings);
         sample
@@ -107,12 +105,41 @@ fn has_figures(stage: &Stage) -> bool {
     stage.data["figures"].as_object().is_some_and(|figures| !figures.is_empty())
 }
 
-fn within(part: &Params, whole: &Params) -> bool {
-    part.iter().all(|(name, value)| whole.get(name) == Some(value))
+fn reports(stage: &Stage) -> bool {
+    stage.kind == "measure" || has_figures(stage) || stage.data["verdict"] == "invalid"
+}
+
+/// Of the stages that share a subject, the subject itself.
+fn anchor<'a>(members: &[&'a Stage]) -> &'a Stage {
+    members.iter().find(|stage| stage.id == subject(stage)).unwrap_or(&members[0])
+}
+
+/// A summary can read swept params that its measurement does not. Each such variant is a point, made of the members
+/// that agree with its params.
+fn variants<'a>(anchor: &'a Stage, members: &[&'a Stage]) -> Vec<(&'a Params, Vec<&'a Stage>)> {
+    let same_params = grouped(0..members.len(), |&index| &members[index].params);
+    let positions: FxHashMap<_, _> = same_params.iter().map(|same| (&members[same[0]].params, same)).collect();
+    let shapes = distinct(positions.keys().map(|params| params.keys().collect::<Vec<_>>()));
+    let agreeing = |params: &Params| -> Vec<&'a Stage> {
+        let part = |names: &Vec<&String>| -> Option<Params> {
+            names.iter().map(|&name| Some((name.clone(), params.get(name)?.clone()))).collect()
+        };
+        let found = shapes.iter().filter_map(|names| positions.get(&part(names)?).copied());
+        BTreeSet::from_iter(found.flatten()).into_iter().map(|&index| members[index]).collect()
+    };
+    let with_figures = members.iter().copied().filter(|stage| has_figures(stage));
+    let candidates = distinct(with_figures.chain([anchor]).map(|stage| &stage.params));
+    let mut variants: Vec<_> = candidates.into_iter().map(|params| (params, agreeing(params))).collect();
+    let mut narrower = FxHashSet::default();
+    for (params, members) in &variants {
+        narrower.extend(members.iter().map(|stage| &stage.params).filter(|own| own.len() < params.len()));
+    }
+    variants.retain(|(params, _)| !narrower.contains(params));
+    variants
 }
 
 impl Sample {
-    fn absorb(&mut self, stage: &Stage, is_anchor: bool) {
+    fn absorb(&mut self, stage: &Stage, anchor: &Stage) {
         let list = |name: &str| stage.data[name].as_array().into_iter().flatten();
         let table = |name: &str| stage.data[name].as_object().cloned().unwrap_or_default();
         self.reasons.extend(list("reasons").map(plain));
@@ -124,7 +151,7 @@ impl Sample {
         }
         if stage.status == "failed" && stage.data["verdict"] != "invalid" {
             let cause = format!("{} failed: {}", stage.name, stage.error.as_deref().unwrap_or("see its log"));
-            if is_anchor || has_figures(stage) { self.invalidate(cause) } else { self.warnings.push(cause) }
+            if stage.id == anchor.id || has_figures(stage) { self.invalidate(cause) } else { self.warnings.push(cause) }
         }
         if !stage.data["workload"].is_null() {
             self.workload = stage.data["workload"].clone();
@@ -160,14 +187,10 @@ impl Sample {
     /// The figures that verdicts rest on, the leading one first.
     pub fn deciding_figures(&self) -> Vec<(&str, Better)> {
         let known = self.figures.iter().filter(|(_, value)| value.is_number());
-        let directed: Vec<_> = known.filter_map(|(name, _)| Some((name.as_str(), self.better(name)?))).collect();
-        let decides = |name: &str| figure::DECIDING.contains(&name) || self.better.contains_key(name);
-        directed
-            .iter()
-            .enumerate()
-            .filter(|(index, (name, _))| *index == 0 || decides(name))
-            .map(|(_, pair)| *pair)
-            .collect()
+        let mut directed = known.filter_map(|(name, _)| Some((name.as_str(), self.better(name)?)));
+        let leading = directed.next();
+        let others = directed.filter(|(name, _)| figure::DECIDING.contains(name) || self.better.contains_key(*name));
+        leading.into_iter().chain(others).collect()
     }
 }
 
@@ -210,19 +233,27 @@ impl Point {
         mean_of(&self.shown(), figure)
     }
 
-    /// Its params, after its stage's name where that is needed to tell it from another.
+    pub fn has_evidence(&self) -> bool {
+        self.samples.iter().any(Sample::is_evidence)
+    }
+
     pub fn label(&self, with_stage: bool) -> String {
-        match (self.params.is_empty(), with_stage) {
-            (true, _) => self.stage.clone(),
-            (false, true) => format!("{} {}", self.stage, assignments(&self.params)),
-            (false, false) => assignments(&self.params),
-        }
+        label(&self.stage, &self.params, with_stage)
     }
 
     /// Equal for points of any run that agree on `axes`, whether that run swept them or fixed them.
     pub fn identity(&self, axes: &[&str], fixed: &Params) -> String {
-        let values: Vec<_> = axes.iter().map(|axis| self.params.get(*axis).or_else(|| fixed.get(*axis))).collect();
+        let values: Vec<_> = axes.iter().map(|axis| self.params.get(*axis).or_else(|| param(fixed, axis))).collect();
         serde_json::json!([self.stage, values]).to_string()
+    }
+}
+
+/// A point's params, after its stage's name where that is needed to tell it from another.
+pub fn label(stage: &str, params: &Params, with_stage: bool) -> String {
+    match (params.is_empty(), with_stage) {
+        (true, _) => stage.to_owned(),
+        (false, true) => format!("{stage} {}", assignments(params)),
+        (false, false) => assignments(params),
     }
 }
 

@@ -9,8 +9,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::point::Sample;
-use super::record::{Host, Params, distinct, grouped, plain};
+use super::record::{Host, Params};
 use crate::options::{Options, inside_shell};
+use crate::secret;
+use crate::values::{distinct, plain};
 
 /// The receipts of a sample by stage name: its services first, then the measurement.
 ///
@@ -106,8 +108,10 @@ impl Facts {
         match value {
             Value::Null => {}
             Value::Object(table) => table.iter().for_each(|(key, value)| self.add(&format!("{name}.{key}"), value)),
-            _ if names_a_key(name) => drop(self.0.insert(name.to_owned(), "***".into())),
-            _ => drop(self.0.insert(name.to_owned(), without_keys(&plain(value)).into())),
+            _ => {
+                let shown = if secret::is_named(name) { "***".to_owned() } else { secret::masked(&plain(value)) };
+                self.0.insert(name.to_owned(), shown.into());
+            }
         }
     }
 
@@ -119,7 +123,10 @@ impl Facts {
         for (index, probe) in receipt["probes"].as_array().into_iter().flatten().enumerate() {
             add(&format!("probe {}", index + 1), &plain(&probe["output"]));
         }
-        options(&words(receipt)).iter().for_each(|(name, value)| add(name, value));
+        // Option by option, so that one changed argument is one difference.
+        let options = Options::parse(&inside_shell(&argv(receipt)));
+        add("command", &options.leading().join(" "));
+        options.summary().iter().for_each(|(name, value)| add(name, value));
         for (name, value) in table("env") {
             add(&format!("${name}"), &plain(value));
         }
@@ -148,31 +155,8 @@ fn steady(name: &str, text: &str, ports: &[&str]) -> String {
     text.split(' ').map(|word| if ports.contains(&word) { "PORT" } else { word }).collect::<Vec<_>>().join(" ")
 }
 
-/// The words of a receipt's command, looking inside `bash -c`.
-fn words(receipt: &Value) -> Vec<String> {
-    inside_shell(&receipt["argv"].as_array().into_iter().flatten().map(plain).collect::<Vec<_>>())
-}
-
-/// Each option with the words that follow it, so that one changed argument is one difference.
-fn options(words: &[String]) -> Vec<(String, String)> {
-    let parsed = Options::parse(words);
-    let uses = |same: Vec<(&str, &[String])>| {
-        let each = same.iter().map(|(_, values)| if values.is_empty() { "set".to_owned() } else { values.join(" ") });
-        (same[0].0.to_owned(), each.collect::<Vec<_>>().join(", "))
-    };
-    let command = ("command".to_owned(), parsed.leading().join(" "));
-    [command].into_iter().chain(grouped(parsed.iter(), |(flag, _)| *flag).into_iter().map(uses)).collect()
-}
-
-/// Reports get passed around, and a key given as an argument or a param is not among a stage's masked `secrets`.
-pub fn without_keys(text: &str) -> String {
-    static KEY: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r#"(?i)((?:api[-_]key|hf[-_]token)"?[=: ]\s*["']?)[^\s"',]+"#).unwrap());
-    KEY.replace_all(text, "$1***").into_owned()
-}
-
-fn names_a_key(name: &str) -> bool {
-    without_keys(&format!("{name}=x")).ends_with('*')
+pub fn argv(receipt: &Value) -> Vec<String> {
+    receipt["argv"].as_array().into_iter().flatten().map(plain).collect()
 }
 
 #[cfg(test)]

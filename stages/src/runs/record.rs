@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::regression::Regression;
+use crate::values::plain;
 
 pub type Params = Map<String, Value>;
 
@@ -83,30 +84,12 @@ impl Host {
     }
 }
 
-/// A value as a user would type it: a string has no quotes.
-pub fn plain(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+/// The value of a param, or of one key of it: a sweep calls that `table.key`.
+pub fn param<'a>(params: &'a Params, name: &str) -> Option<&'a Value> {
+    params.get(name).or_else(|| name.split_once('.').and_then(|(table, key)| params.get(table)?.get(key)))
 }
 
 /// Such as `engine=vllm conc=8`.
 pub fn assignments<'a>(params: impl IntoIterator<Item = (&'a String, &'a Value)>) -> String {
     params.into_iter().map(|(name, value)| format!("{name}={}", plain(value))).collect::<Vec<_>>().join(" ")
-}
-
-/// The items in order of first appearance, each once.
-pub fn distinct<T: Clone + Eq + std::hash::Hash>(items: impl IntoIterator<Item = T>) -> Vec<T> {
-    let mut seen = rustc_hash::FxHashSet::default();
-    items.into_iter().filter(|item| seen.insert(item.clone())).collect()
-}
-
-/// The items by key, with the groups in order of first appearance.
-pub fn grouped<K: Eq + std::hash::Hash, T>(items: impl IntoIterator<Item = T>, key: impl Fn(&T) -> K) -> Vec<Vec<T>> {
-    let mut positions = rustc_hash::FxHashMap::default();
-    let mut groups: Vec<Vec<T>> = Vec::new();
-    for item in items {
-        let position = *positions.entry(key(&item)).or_insert(groups.len());
-        groups.resize_with(groups.len().max(position + 1), Vec::new);
-        groups[position].push(item);
-    }
-    groups
 }
