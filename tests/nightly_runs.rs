@@ -93,6 +93,8 @@ fn a_regression_exits_3_and_is_told_with_its_cause() {
         [&json!("regression"), &json!("conc=1"), &good["id"]]
     );
     assert_eq!(first["nights"], 6);
+    let listed = project.pipe(&["runs", "builtin:p", "-n", "1", "--json"]).ok().json();
+    assert_eq!(listed["status"], "regression");
     assert_eq!(
         first["differences"],
         json!([{ "what": "server probe 1", "baseline": "engine 1.0", "candidate": "engine 1.1" }])

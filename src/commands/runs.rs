@@ -30,7 +30,8 @@ fn folders(parent: &Utf8Path) -> impl Iterator<Item = Utf8PathBuf> + use<> {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    let wanted = args.pipeline.as_ref().and_then(|file| file.file_name()).map(|name| name.trim_end_matches(".toml"));
+    let file_name = args.pipeline.as_ref().and_then(|file| file.file_name());
+    let wanted = file_name.map(|name| name.trim_start_matches("builtin:").trim_end_matches(".toml"));
     let pipelines = folders(&args.results).filter(|folder| wanted.is_none() || folder.file_name() == wanted);
     let mut runs: Vec<_> = pipelines.flat_map(|pipeline| folders(&pipeline)).collect();
     runs.sort_unstable_by(|a, b| b.file_name().cmp(&a.file_name()));

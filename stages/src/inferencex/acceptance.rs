@@ -44,7 +44,9 @@ impl Draft {
             "vllm" => (text("method"), "num_speculative_tokens", text("model"), text("draft_sample_method")),
             "atom" => (text("method"), "num-speculative-tokens", text("draft-model"), "probabilistic".to_owned()),
             _ => {
-                let method = text("speculative-algorithm").max(text("speculative-algo")).to_lowercase();
+                let spellings = ["speculative-algorithm", "speculative-algo"].map(text);
+                let method =
+                    spellings.iter().find(|method| !method.is_empty()).cloned().unwrap_or_default().to_lowercase();
                 let tokens = if method == "dspark" { "speculative-dspark-block-size" } else { "speculative-num-steps" };
                 (method, tokens, text("speculative-draft-model-path"), String::new())
             }
