@@ -49,6 +49,15 @@ fn no_stage_needs_the_gate() {
     assert!(without.lines().all(|stage| with.lines().any(|other| other == stage)), "{with}");
 }
 
+#[test]
+fn the_model_family_chooses_the_gates_mark_in_every_mode() {
+    let project = Project::new(
+        "extends = 'builtin:agentx'\nparams = { gate = true, model_prefix = 'glm5' }
+        [stages.accuracy]\nwith.results = 'none'\nrun = 'echo {{ inputs.model_prefix }} > family'",
+    );
+    assert_eq!(project.run(&["accuracy"]).ok().output("accuracy", "family"), "glm5\n");
+}
+
 /// The engine here only says how it was started: these three need GPUs.
 #[test]
 fn the_gates_server_starts_without_simulated_acceptance() {
