@@ -1,9 +1,8 @@
 //! `pipe drain` against scripted replies: faults, and engines that need a GPU. `attach.rs` drains real ones.
 
-use std::io::{BufRead, BufReader, Write};
-use std::net::TcpListener;
 use std::sync::{Arc, Mutex};
 
+use crate::support::serving::{Request, answering};
 use crate::support::{Ended, Project, fixture};
 
 const IDLE: &str = "sglang:num_running_reqs 0\nsglang:num_queue_reqs 0\n";
@@ -18,21 +17,15 @@ struct Scripted {
 
 /// Answers GETs and POSTs from a script each, and repeats its last reply.
 fn serve(gets: Script, posts: Script) -> Scripted {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let server = Scripted { url: format!("http://{}", listener.local_addr().unwrap()), requests: Arc::default() };
-    let (requests, mut scripts) = (server.requests.clone(), [gets, posts]);
-    std::thread::spawn(move || {
-        for mut stream in listener.incoming().flatten() {
-            let lines = BufReader::new(&stream).lines().map_while(Result::ok);
-            let head: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
-            let script = &mut scripts[usize::from(head[0].starts_with("POST"))];
-            let (status, body) = if script.len() > 1 { script.remove(0) } else { script[0] };
-            requests.lock().unwrap().push(head[0].replace(" HTTP/1.1", ""));
-            write!(stream, "HTTP/1.1 {status} X\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}", body.len())
-                .unwrap();
-        }
+    let requests = Arc::<Mutex<Vec<String>>>::default();
+    let (seen, mut scripts) = (requests.clone(), [gets, posts]);
+    let url = answering(move |Request { method, path, .. }| {
+        let script = &mut scripts[usize::from(method == "POST")];
+        let (status, body) = if script.len() > 1 { script.remove(0) } else { script[0] };
+        seen.lock().unwrap().push(format!("{method} {path}"));
+        (status, body.into())
     });
-    server
+    Scripted { url, requests }
 }
 
 impl Scripted {

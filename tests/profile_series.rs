@@ -1,7 +1,5 @@
 //! The capture companion, against AIPerf's recorded replies and stand-ins for engines that need a GPU or misbehave.
 
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::TcpListener;
 use std::process::{Child, Stdio};
 use std::sync::{Arc, Mutex};
 use std::thread::{sleep, spawn};
@@ -10,6 +8,7 @@ use std::time::Duration;
 use camino::{Utf8Path, Utf8PathBuf};
 use serde_json::{Value, json};
 
+use crate::support::serving::{Request, answering};
 use crate::support::torch::{gpu_events, recorded, save, zipped};
 use crate::support::{Ended, Project, eventually, fixture};
 
@@ -22,29 +21,6 @@ fn now_ns() -> u64 {
     jiff::Timestamp::now().as_nanosecond() as u64
 }
 
-/// Answers each (path, body) with a (status, body).
-fn serve(mut answer: impl FnMut(&str, Value) -> (u16, String) + Send + 'static) -> String {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let url = format!("http://{}", listener.local_addr().unwrap());
-    spawn(move || {
-        for stream in listener.incoming() {
-            let mut stream = BufReader::new(stream.unwrap());
-            let head: Vec<_> =
-                stream.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-            let Some(path) = head.first().and_then(|line| line.split(' ').nth(1)) else { continue };
-            let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
-            let body = serde_json::from_reader(stream.by_ref().take(length.unwrap_or(0))).unwrap_or_default();
-            let (status, body) = answer(path, body);
-            let length = body.len();
-            _ = write!(
-                stream.get_mut(),
-                "HTTP/1.1 {status} \r\nconnection: close\r\ncontent-length: {length}\r\n\r\n{body}"
-            );
-        }
-    });
-    url
-}
-
 /// Replays a timeline from the first request on, with its measured phase moved to the present.
 fn aiperf(timeline: &str) -> String {
     let (timeline, is_endless) = if timeline == ENDLESS { ("agentx-clean", true) } else { (timeline, false) };
@@ -55,7 +31,7 @@ fn aiperf(timeline: &str) -> String {
     let time = |change: &Value| change["t"].as_f64().unwrap() / SPEED;
     let measured = changes.iter().find(|change| change["body"]["phases"]["profiling"].is_object()).map(time);
     let mut launched = None;
-    serve(move |_, _| {
+    answering(move |_| {
         let launched_ns = *launched.get_or_insert_with(now_ns);
         let elapsed = (now_ns() - launched_ns) as f64 / 1e9;
         let Some(change) = changes.iter().rfind(|change| time(change) <= elapsed) else { return (503, String::new()) };
@@ -85,7 +61,8 @@ fn start(
     let project = Project::empty();
     let (requests, traces) = (Arc::<Mutex<Vec<(String, Value)>>>::default(), project.dir.join("traces"));
     let (seen, folder) = (requests.clone(), traces.clone());
-    let server = serve(move |route, body| {
+    let server = answering(move |Request { path, body, .. }| {
+        let route = path.as_str();
         let mut seen = seen.lock().unwrap();
         seen.push((route.into(), body));
         let number = seen.iter().filter(|(route, _)| route == "/start_profile").count();

@@ -20,8 +20,15 @@ pub fn receipt(run: &Ended, of: &str) -> Value {
     serde_json::from_slice(&std::fs::read(&path).unwrap_or_else(|error| panic!("{path}: {error}"))).unwrap()
 }
 
-/// The URL of a server that gives fixed replies by path, for the faults that a real one will not show on demand.
-pub fn canned(replies: &'static [(&str, u16, &str)]) -> String {
+pub struct Request {
+    pub method: String,
+    pub path: String,
+    /// Null unless it is JSON.
+    pub body: Value,
+}
+
+/// The URL of a server that gives `answer`'s status and body, for the faults that a real one will not show on demand.
+pub fn answering(mut answer: impl FnMut(Request) -> (u16, String) + Send + 'static) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     std::thread::spawn(move || {
@@ -29,16 +36,24 @@ pub fn canned(replies: &'static [(&str, u16, &str)]) -> String {
             let mut reader = BufReader::new(&stream);
             let head: Vec<_> =
                 (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+            let mut words = head.iter().take(1).flat_map(|line| line.split(' ').map(str::to_owned));
+            let (Some(method), Some(path)) = (words.next(), words.next()) else { continue };
             let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
-            reader.take(length.unwrap_or(0)).read_to_end(&mut Vec::new()).unwrap();
-            let found = replies.iter().find(|(path, ..)| head[0].split(' ').nth(1) == Some(path));
-            let (_, status, body) = found.unwrap_or(&("", 404, ""));
+            let body = serde_json::from_reader(reader.take(length.unwrap_or(0))).unwrap_or_default();
+            let (status, body) = answer(Request { method, path, body });
             let length = body.len();
-            write!(&stream, "HTTP/1.1 {status} -\r\ncontent-length: {length}\r\nconnection: close\r\n\r\n{body}")
-                .unwrap();
+            _ = write!(&stream, "HTTP/1.1 {status} -\r\ncontent-length: {length}\r\nconnection: close\r\n\r\n{body}");
         }
     });
     url
+}
+
+/// Fixed replies by path.
+pub fn canned(replies: &'static [(&str, u16, &str)]) -> String {
+    answering(|request| {
+        let (_, status, body) = replies.iter().find(|(path, ..)| *path == request.path).unwrap_or(&("", 404, ""));
+        (*status, body.to_string())
+    })
 }
 
 /// Writes `engines/`, with a module that is merely healthy in the place of each engine that needs a GPU, and `model/`.
