@@ -3,10 +3,20 @@
 import os
 import statistics
 import subprocess
-import time
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
+
+# A child's peak memory starts at its parent's, so commands are started from a process of about 8 MiB.
+LAUNCHER = """
+import os, sys, time
+silent = [(os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_WRONLY, 0) for stream in (1, 2)]
+start = time.perf_counter()
+_, status, usage = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ, file_actions=silent), 0)
+print(time.perf_counter() - start, usage.ru_maxrss)
+sys.exit(os.waitstatus_to_exitcode(status))
+"""
 
 
 class Timing(NamedTuple):
@@ -26,14 +36,9 @@ def timed(
     for _ in range(runs):
         if before:
             before()
-        start = time.perf_counter()
-        child = subprocess.Popen(
-            argv, cwd=cwd, env={**os.environ, **(env or {})}, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-        )
-        _, status, usage = os.wait4(child.pid, 0)
-        walls.append(time.perf_counter() - start)
-        peaks.append(usage.ru_maxrss / 1024)
-        child.returncode = os.waitstatus_to_exitcode(status)
-        if child.returncode:
-            raise subprocess.CalledProcessError(child.returncode, argv)
+        launch = [sys.executable, "-IS", "-c", LAUNCHER, *argv]
+        ended = subprocess.run(launch, cwd=cwd, env={**os.environ, **(env or {})}, check=True, stdout=subprocess.PIPE)
+        wall, peak_kib = map(float, ended.stdout.split())
+        walls.append(wall)
+        peaks.append(peak_kib / 1024)
     return Timing(statistics.median(walls), max(peaks))
