@@ -161,3 +161,14 @@ fn one_key_of_a_table_is_set_or_swept() {
     assert_eq!(values(&project, &["--set", "args.max-seqs=8"]), [r#"{"a":1,"max-seqs":8}"#]);
     assert_eq!(project.run(&["--sweep", "args.max-seqs=16"]).ok().stage("s")["params"], json!({ "args.max-seqs": 16 }));
 }
+
+#[test]
+fn the_record_holds_all_that_is_the_same_at_every_point() {
+    let project = Project::new(
+        "params = { args = { size = 1, mode = 'fast' }, threads = 1, batch = 1 }
+        presets = { a = { threads = 4, batch = 2 }, b = { threads = 4, batch = 3 } }
+        stages.s.run = 'echo {{ params.args }} {{ params.threads }} {{ params.batch }}'",
+    );
+    let record = project.run(&["--sweep", "args.size=1,2", "--sweep", "preset=a,b"]).ok().json();
+    assert_eq!(record["params"], serde_json::json!({ "args": { "mode": "fast" }, "threads": 4 }));
+}

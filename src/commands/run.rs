@@ -5,9 +5,12 @@ use std::process::ExitCode;
 use std::sync::atomic::Ordering;
 
 use jiff::Timestamp;
+use serde_json::{Map, Value as Json};
 
+use crate::graph::Graph;
 use crate::pipeline::source::{Sources, shown};
 use crate::pipeline::stage::Kind;
+use crate::pipeline::sweep::{Point, Sweep};
 use crate::pipeline::{Problem, Problems};
 use crate::process::{cancel, environment};
 use crate::render::Checked;
@@ -93,8 +96,6 @@ fn warn_of_lost_variables(checked: &Checked) {
 
 fn record<'a>(context: &Context, started: Timestamp, stages: Vec<&'a StageRecord>) -> RunRecord<&'a StageRecord> {
     let graph = context.graph;
-    let fixed =
-        graph.sweep.points.iter().take(1).flat_map(|point| point.names().map(move |name| (name, point.value(name))));
     let has_failure = stages.iter().any(|stage| stage.status == Status::Failed);
     let status = match (cancel::requested(), has_failure) {
         (true, _) => RunStatus::Cancelled,
@@ -112,10 +113,7 @@ fn record<'a>(context: &Context, started: Timestamp, stages: Vec<&'a StageRecord
         seconds: Timestamp::now().duration_since(started).as_millis() as f64 / 1000.0,
         scheduled: context.options.scheduled,
         saved_seconds: saved_ms as f64 / 1000.0,
-        params: fixed
-            .filter(|(name, _)| !graph.varying.contains(name))
-            .map(|(name, value)| (name.into(), value.clone()))
-            .collect(),
+        params: fixed_params(graph),
         host: match &context.cluster {
             Some(cluster) => cluster.nodes.recorded(true).or_else(|| cluster.nodes.recorded(false)),
             None => context.host_if_known().cloned(),
@@ -126,6 +124,24 @@ fn record<'a>(context: &Context, started: Timestamp, stages: Vec<&'a StageRecord
         started,
         stages,
     }
+}
+
+/// The params that are the same at every point. Of a table, that is all but its swept keys.
+fn fixed_params(graph: &Graph) -> Map<String, Json> {
+    let Sweep { points, axes, .. } = &graph.sweep;
+    let unswept = |point: &Point, name: &str| {
+        let mut value = point.value(name).clone();
+        for key in axes.iter().filter_map(|axis| axis.strip_prefix(name)?.strip_prefix('.')) {
+            value.as_object_mut().map(|table| table.shift_remove(key));
+        }
+        value
+    };
+    let names = points.iter().take(1).flat_map(|point| point.names()).filter(|name| !axes.contains(name));
+    let values = names.map(|name| (name, unswept(&points[0], name)));
+    let is_fixed = |(name, value): &(&str, Json)| {
+        !graph.varying.contains(name) || points.iter().all(|point| unswept(point, name) == *value)
+    };
+    values.filter(is_fixed).map(|(name, value)| (name.to_owned(), value)).collect()
 }
 
 fn encode(record: &RunRecord<&StageRecord>) -> Vec<u8> {

@@ -6,6 +6,7 @@ use camino::Utf8PathBuf;
 use jiff::Timestamp;
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
+use serde_json::Value;
 
 use super::point::{Point, Sample, axes};
 use super::record::{Params, Run, param};
@@ -82,8 +83,37 @@ pub fn of(run: &Run, points: &[Point]) -> Vec<Vec<Night>> {
 
 /// An edit of the scheduled file is a change to be judged. A run by hand with other params is an experiment.
 fn is_peer(run: &Run, earlier: &Run) -> bool {
-    let same_params =
-        run.params.iter().all(|(name, value)| earlier.params.get(name).is_none_or(|other| other == value));
+    let is_swept =
+        |name: String| run.stages.iter().chain(&earlier.stages).any(|stage| stage.params.contains_key(&name));
+    let same_params = run.params.iter().all(|(name, value)| match (value, earlier.params.get(name)) {
+        (Value::Object(ours), Some(Value::Object(theirs))) => ours
+            .keys()
+            .chain(theirs.keys())
+            .all(|key| ours.get(key) == theirs.get(key) || is_swept(format!("{name}.{key}"))),
+        (_, other) => other.is_none_or(|other| other == value),
+    });
     (earlier.host.cpu == run.host.cpu && earlier.host.gpus == run.host.gpus)
         && ((earlier.scheduled && run.scheduled) || same_params)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::runs::record::Stage;
+
+    fn run(args: Value, swept: &[&str]) -> Run {
+        let swept = swept.iter().map(|name| (name.to_string(), json!(1))).collect();
+        let stages = vec![Stage { params: swept, ..Stage::default() }];
+        Run { params: Params::from_iter([("args".into(), args)]), stages, ..Run::default() }
+    }
+
+    #[test]
+    fn a_run_that_changes_a_key_beside_the_swept_one_is_an_experiment() {
+        let night = run(json!({ "mode": "fast" }), &["args.size"]);
+        assert!(is_peer(&night, &run(json!({ "mode": "fast", "size": 2 }), &[])));
+        assert!(!is_peer(&night, &run(json!({ "mode": "slow" }), &["args.size"])));
+        assert!(!is_peer(&night, &run(json!({ "mode": "fast", "eager": true }), &["args.size"])));
+    }
 }
