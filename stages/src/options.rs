@@ -48,6 +48,14 @@ impl Options {
         parsed
     }
 
+    /// The options of the program that a recorded command starts. All that comes before them is leading.
+    pub fn of_command(argv: &[String]) -> Self {
+        let words = inside_shell(argv);
+        let (launcher, own) = words.split_at(launcher_length(&words));
+        let Self { leading, options } = Self::parse(own);
+        Self { leading: [launcher, &leading].concat(), options }
+    }
+
     /// Applies a table of options or a list of words. `none` changes nothing.
     pub fn apply(&mut self, layer: &Value) -> anyhow::Result<()> {
         match layer {
@@ -146,13 +154,24 @@ impl Options {
 }
 
 /// The words of a command, looking inside `bash -c`.
-pub fn inside_shell(argv: &[String]) -> Vec<String> {
+fn inside_shell(argv: &[String]) -> Vec<String> {
     let is_shell = argv.first().is_some_and(|program| program.ends_with("sh"));
     let script = argv
         .iter()
         .position(|word| is_shell && word == "-c")
         .and_then(|at| Some((shlex::split(argv.get(at + 1)?)?, at + 2)));
     script.map_or_else(|| argv.to_vec(), |(words, rest)| [&words, &argv[rest..]].concat())
+}
+
+/// How many words come before a program's own: a script's lines up to its `exec`, and Python's switches and module.
+fn launcher_length(words: &[String]) -> usize {
+    let start = words.iter().rposition(|word| word == "exec").map_or(0, |exec| exec + 1);
+    let is_python = |program: &String| program.rsplit('/').next().is_some_and(|name| name.starts_with("python"));
+    let Some(python) = words[start..].iter().take_while(|word| !is_flag(word)).position(is_python) else {
+        return start;
+    };
+    let switches = start + python + 1;
+    switches + words[switches..].iter().take_while(|word| is_flag(word)).count()
 }
 
 #[cfg(test)]

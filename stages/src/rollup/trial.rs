@@ -9,6 +9,7 @@ use serde_json::{Map, Value};
 
 use super::children;
 use super::server_log::ServerLog;
+use crate::options::Options;
 use crate::outcome::Outcome;
 
 /// These differ between any two trials, or are secrets. vLLM also takes them with underscores.
@@ -95,16 +96,10 @@ impl Receipt {
 
 /// Each option of a command with the words after it, or `true` if there are none.
 fn options(argv: &[String]) -> Map<String, Value> {
-    let argv = crate::options::inside_shell(argv);
-    let is_option =
-        |word: &String| word.trim_start_matches('-').starts_with(char::is_alphabetic) && word.starts_with('-');
-    let groups = argv.chunk_by(|_, next| !is_option(next)).filter(|words| is_option(&words[0]));
-    let options = groups.map(|words| match words[0].split_once('=') {
-        Some((name, value)) => (name.to_owned(), value.into()),
-        None if words.len() == 1 => (words[0].clone(), true.into()),
-        None => (words[0].clone(), words[1..].join(" ").into()),
-    });
-    options.filter(|(name, _)| !NOT_SETTINGS.contains(&name.replace('_', "-").as_str())).collect()
+    let options = Options::of_command(argv);
+    let settings = options.iter().filter(|(flag, _)| !NOT_SETTINGS.contains(&flag.replace('_', "-").as_str()));
+    let value = |words: &[String]| if words.is_empty() { true.into() } else { words.join(" ").into() };
+    settings.map(|(flag, words)| (flag.to_owned(), value(words))).collect()
 }
 
 #[cfg(test)]
@@ -119,5 +114,14 @@ mod tests {
         let expected = json!({ "--eager": true, "-np": "4", "--sizes": "1 2", "--budget": "-1", "--dtype": "fp8", "--name": "a b" });
         assert_eq!(Value::from(options(&shlex::split(line).unwrap())), expected);
         assert_eq!(Value::from(options(&["bash", "-euo", "pipefail", "-c", line].map(String::from))), expected);
+    }
+
+    #[test]
+    fn the_options_of_a_launcher_are_not_the_servers() {
+        for line in ["mkdir -p a\nexec /env/python3.12 -I -B /env/serve --tp 2", "python3 -m engine.server --tp 2"] {
+            assert_eq!(Value::from(options(&["bash", "-c", line].map(String::from))), json!({ "--tp": "2" }));
+        }
+        let wrapped = ["bash", "-c", "test -e x; exec \"$@\"", "check", "python3", "-m", "engine", "--tp", "2"];
+        assert_eq!(Value::from(options(&wrapped.map(String::from))), json!({ "--tp": "2" }));
     }
 }

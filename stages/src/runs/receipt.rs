@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 
 use super::point::Sample;
 use super::record::{Host, Params};
-use crate::options::{Options, inside_shell};
+use crate::options::Options;
 use crate::secret;
 use crate::values::{distinct, plain};
 
@@ -124,7 +124,7 @@ impl Facts {
             add(&format!("probe {}", index + 1), &plain(&probe["output"]));
         }
         // Option by option, so that one changed argument is one difference.
-        let options = Options::parse(&inside_shell(&argv(receipt)));
+        let options = Options::of_command(&argv(receipt));
         add("command", &options.leading().join(" "));
         options.summary().iter().for_each(|(name, value)| add(name, value));
         for (name, value) in table("env") {
