@@ -6,13 +6,9 @@ use std::time::Duration;
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     let seconds = text.trim().parse::<f64>().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     let span = || {
-        text.trim()
-            .parse::<jiff::Span>()
-            .ok()?
-            .to_duration(jiff::SpanRelativeTo::days_are_24_hours())
-            .ok()?
-            .try_into()
-            .ok()
+        let span = text.trim().parse::<jiff::Span>().ok()?;
+        let signed = span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok()?;
+        signed.try_into().ok()
     };
     seconds.or_else(span).ok_or_else(|| format!("{text:?} is not a duration such as 90s, 30m or 7d"))
 }

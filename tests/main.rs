@@ -33,6 +33,7 @@ mod profile_check;
 mod profile_runs;
 mod profile_series;
 mod real_vllm;
+mod relative_paths;
 mod replay_faults;
 mod report_page;
 mod report_tables;

@@ -44,7 +44,53 @@ refused! {
     too_many_instances: "[params]\na = 1\nb = 1\n[sweep]\na = [1, 2, 3]\n[stages.s]\nrun = 'true'", ["--repeat", "100000"];
     too_much_text: "[stages.a]\nrun = 'echo {{ \"x\" * 1100000 }}'", [];
     too_much_template_work: "[stages.a]\nrun = '{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}'", [];
+    pasted_characters: "[params]\n\u{a0}\u{a0}a = 1\nb =\u{a0}1\nc = “two words”\nd = ‘x’\ne = \"x”\nf = –1\ng\u{200b} = 1\nh = [1，2]\nfine = '“\u{a0}” – ，' # ’", [];
+    pasted_characters_in_a_template: "[stages.a]\nrun = 'cat {{ file(‘traces.jsonl’) }}'\nenv.A = '{{\u{a0}out }}'\nenv.FINE = '“{{ out }}”'", [];
+    dash_in_a_mention: "[stages.my-client]\nrun = 'true'\n[stages.a]\nrun = 'ls {{ stages.my-client.out }}'", [];
+    when_that_gives_text: "[params]\nn = 1\n[stages.a]\nwhen = '{{ params.n }} > 1'\nrun = 'true'", [];
+    like_itself: "[stages.a]\nlike = 'b'\nrun = 'true'\n[stages.b]\nlike = 'a'\nrun = 'true'", [];
     too_large_a_file: &"#".repeat(17 << 20), [];
+}
+
+#[test]
+fn an_undefined_item_is_refused_wherever_its_list_or_table_goes() {
+    for field in [
+        "run = 'echo {{ [1, params.o.b] }}'",
+        "run = ['echo', '{{ [1, params.o.b] }}']",
+        "run = 'echo {{ (1, params.o.b) | join }}'",
+        "run = 'echo {{ [[params.o.b]] | tojson }}'",
+        "run = 'echo {{ flags([{\"b\": params.o.b}]) }}'",
+        "run = 'true'\nenv = '{{ dict(B=params.o.b) }}'",
+        "run = 'true'\nwhen = '1 in [params.o.b]'",
+    ] {
+        let stderr = refusal(&format!("[params]\no = {{ a = 1 }}\n[stages.a]\n{field}"), &[]);
+        assert!(stderr.contains("`params.o.b` is undefined"), "{field}: {stderr}");
+    }
+    let mapped = "[stages.a]\nrun = \"echo {{ [{'a': 1}, {}] | map(attribute='a') | sum }}\"";
+    assert!(refusal(mapped, &[]).contains("undefined"));
+}
+
+#[test]
+fn a_chain_is_refused_before_it_overflows_the_stack() {
+    // With this many stages, templates are compiled on threads that have small stacks.
+    let others: String = (0..200).map(|index| format!("[stages.s{index}]\nrun = 'true'\n")).collect();
+    let chains = [
+        ("{{ 1", " + 1", " }}", 499),
+        ("{{ out", " | trim", " }}", 499),
+        ("{{ ", "not ", "out }}", 999),
+        ("{{ ", "- ", "port }}", 999),
+        ("{{ ", "1 if out else ", "1 }}", 249),
+        ("{% if out %}", "{% elif out %}", "{% endif %}", 500),
+    ];
+    for (start, link, end, most) in chains {
+        let pipeline = |links| format!("{others}[stages.a]\nrun = ': {start}{}{end}'", link.repeat(links));
+        Project::new(&pipeline(most)).pipe(&["check", "p.toml"]).ok();
+        for links in [most + 1, 50_000] {
+            Project::new(&pipeline(links)).pipe(&["check", "p.toml"]).exits(2).says("is over the limit of");
+        }
+    }
+    let long_list = format!("[stages.a]\nrun = 'echo {{{{ [{}] | sum }}}} > x'", "1 + 1, ".repeat(5000));
+    assert_eq!(Project::new(&long_list).run(&[]).ok().output("a", "x"), "10000\n");
 }
 
 #[test]

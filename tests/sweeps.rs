@@ -23,6 +23,25 @@ fn adding_a_value_to_a_finished_sweep_runs_one_trial() {
 }
 
 #[test]
+fn a_swept_stage_can_gather_the_sweep() {
+    let project = Project::new(
+        r#"
+        [params]
+        conc = 1
+        [stages.load]
+        run = "echo {{ params.conc }} > x"
+        [stages.own]
+        run = "echo {{ params.conc }}: > x"
+        [stages.s]
+        run = "echo $(cat {{ stages.own.out }}/x {% for p in points.load %}{{ p.out }}/x {% endfor %}) > x"
+        "#,
+    );
+    assert_eq!(values(&project, &["s", "--sweep", &conc(1..=3)]), ["1: 1 2 3", "2: 1 2 3", "3: 1 2 3"]);
+    let checked = project.pipe(&["check", "p.toml", "--sweep", &conc(1..=20_000)]).ok();
+    assert_eq!(checked.stdout, "ok: 60000 stage instances at 20000 points\n");
+}
+
+#[test]
 fn a_failing_point_leaves_the_others_measured_and_reported() {
     let project = Project::new(&format!("{SWEEP}{TABLE}"));
     project.touch("fail7");
@@ -150,6 +169,14 @@ fn a_stage_like_another_follows_its_overrides() {
         "[stages.first]\nrun = 'echo $A $B > x'\nenv = { A = 'a', B = 'b' }\n[stages.s]\nlike = 'first'\nenv.B = 'own'",
     );
     assert_eq!(values(&project, &[]), ["edited own"]);
+}
+
+#[test]
+fn a_chain_of_likes_holds_in_any_order() {
+    let project = Project::new(
+        "[stages.s]\nlike = 'b'\nrun = 'echo $A $B > x'\n[stages.b]\nlike = 'a'\nenv.B = 'b'\n[stages.a]\nrun = 'true'\nenv.A = 'a'",
+    );
+    assert_eq!(values(&project, &[]), ["a b"]);
 }
 
 #[test]

@@ -40,6 +40,48 @@ fn a_param_is_never_interpreted() {
 }
 
 #[test]
+fn what_a_block_or_macro_captures_is_plain_text() {
+    let project = Project::new(
+        r#"
+        [params]
+        v = "a 'b"
+        [stages.s]
+        run = '''
+        {% set x %}{{ params.v if params.v else 1 }}{{ 2 if false }}{% endset %}
+        {% macro twice(text) %}{% for _ in [1, text] %}{{ text }}{% endfor %}{% endmacro %}
+        {% macro check() %}{{ caller() == params.v }}{% endmacro %}
+        printf '<%s>' {{ x == params.v }} {{ x | length }} {{ x | tojson }} {{ twice(x)[3:6] }} \
+          {% call check() %}{{ x }}{% endcall %} {% filter reverse %}{{ x }}{% endfilter %} > x
+        '''
+        "#,
+    );
+    assert_eq!(project.run(&[]).ok().output("s", "x"), r#"<true><4><"a 'b"><ba ><true><b' a>"#);
+}
+
+#[test]
+fn a_lone_probe_keeps_its_values_text() {
+    let project = Project::new(
+        "[params]\nv = ''\n[stages.s]\nprobes = 'printf %s {{ params.v }}'\nrun = 'printf %s {{ probed[0] }} > x'",
+    );
+    assert_eq!(project.run(&["--set", "v=a $(echo b)"]).ok().output("s", "x"), "a $(echo b)");
+}
+
+#[test]
+fn an_item_is_left_out_only_where_the_template_says_so() {
+    let project = Project::new(
+        r#"
+        [params]
+        o = { a = 1 }
+        [stages.s]
+        pass_env = "{{ ['A', 'B' if false] }}"
+        run = """echo {{ [1, 2 if false, none] }} {{ [params.o.b, 2] | select('defined') }} \
+          {{ [params.o, {}] | map(attribute='a') | map('default', 3) }} > x"""
+        "#,
+    );
+    assert_eq!(project.run(&[]).ok().output("s", "x"), "1 2 1 3\n");
+}
+
+#[test]
 fn a_swept_value_cannot_leave_the_results_folder() {
     let project = Project::new(
         "[params]\nv = ''\n[sweep]\nv = ['../../x', '../..?x']\n[stages.s]\nrun = 'echo {{ params.v }} > x'",

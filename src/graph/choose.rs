@@ -8,9 +8,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::pipeline::problem::nearest;
 use crate::pipeline::stage::{Stage, Written};
 use crate::pipeline::sweep::{Point, Sweep};
-use crate::pipeline::{Library, Pair, Pipeline, Problem, Problems};
+use crate::pipeline::{Pair, Pipeline, Problem, Problems, StageFiles};
 use crate::render::decide;
-use crate::template::{Form, Mention};
+use crate::template::{Form, Mention, Mentioned};
 
 /// Below this many stages, starting threads costs more than compiling their templates.
 pub const PARALLEL_FROM: usize = 200;
@@ -24,18 +24,29 @@ pub struct Chosen {
     pub shape_of_point: Vec<usize>,
 }
 
-/// A stage with one value of its `uses`, and the stages that this brings along.
-type Variant = (Arc<Stage>, Vec<usize>);
+/// A stage with one value of its `uses`.
+struct Variant {
+    stage: Arc<Stage>,
+    /// The stages that its stage file brings along, and that the pipeline does not have itself.
+    brought: Vec<usize>,
+}
+
+/// The stages at one point whose `when` or `uses` had to be decided, by index.
+type Choice = Vec<(usize, Arc<Stage>)>;
 
 struct Chooser<'a> {
     written: Vec<Written>,
     index: FxHashMap<&'static str, usize>,
+    /// How many of `written` are the pipeline's own.
+    own_stages: usize,
+    /// Those of its own that have a `when` or a `uses`.
+    undecided: Vec<usize>,
     variants: FxHashMap<(usize, Option<String>), Variant>,
-    library: &'a mut Library,
+    stage_files: &'a mut StageFiles,
     problems: &'a mut Problems,
 }
 
-pub fn choose(pipeline: &mut Pipeline, sweep: &Sweep, library: &mut Library, problems: &mut Problems) -> Chosen {
+pub fn choose(pipeline: &mut Pipeline, sweep: &Sweep, stage_files: &mut StageFiles, problems: &mut Problems) -> Chosen {
     let pairs = std::mem::take(&mut pipeline.stages).0;
     if pairs.is_empty() {
         problems.push(
@@ -43,78 +54,82 @@ pub fn choose(pipeline: &mut Pipeline, sweep: &Sweep, library: &mut Library, pro
                 .help("add a [stages.NAME] table, or run `pipe init`"),
         );
     }
-    let compile = |pair: Pair| {
-        let mut problems = Problems::default();
-        let written = Written::new(pair, &mut problems);
-        let is_fixed = written.when.is_none() && written.uses.is_none();
-        let stage = is_fixed.then(|| Arc::new(Stage::new(&written, None, &mut problems)));
-        (written, stage, problems)
+    let (written, mut fixed) = compile(pairs, problems);
+    let mut chooser = Chooser {
+        index: written.iter().enumerate().map(|(index, one)| (one.name, index)).collect(),
+        own_stages: written.len(),
+        undecided: (0..fixed.len()).filter(|index| fixed[*index].is_none()).collect(),
+        variants: FxHashMap::default(),
+        written,
+        stage_files,
+        problems,
     };
-    let compiled: Vec<_> = if pairs.len() < PARALLEL_FROM {
-        pairs.into_iter().map(compile).collect()
-    } else {
-        pairs.into_par_iter().map(compile).collect()
-    };
-    let (mut written, mut fixed) = (Vec::new(), Vec::new());
-    for (one, stage, found) in compiled {
-        written.push(one);
-        fixed.push(stage);
-        problems.extend(found);
-    }
-    let open: Vec<usize> = (0..fixed.len()).filter(|index| fixed[*index].is_none()).collect();
-    let index = written.iter().enumerate().map(|(index, one)| (one.name, index)).collect();
-    let mut chooser = Chooser { written, index, variants: FxHashMap::default(), library, problems };
-
     let (mut choices, mut known, mut shape_of_point) = (Vec::new(), FxHashMap::default(), Vec::new());
     for point in &sweep.points {
-        let choice = chooser.at_point(point, open.clone(), fixed.len());
+        let choice = chooser.at_point(point);
         let signature: Vec<_> = choice.iter().map(|(_, stage)| Arc::as_ptr(stage)).collect();
         shape_of_point.push(*known.entry(signature).or_insert_with(|| {
             choices.push(choice);
             choices.len() - 1
         }));
     }
-    // A stage that is removed today is still checked, so that turning it on holds no surprise.
-    for index in open {
-        match chooser.written[index].uses.as_ref().map(|uses| &uses.form) {
-            None => drop(chooser.variant(index, None)),
-            Some(Form::Constant(name)) => drop(chooser.variant(index, Some(name.to_string()))),
-            Some(_) => {}
+    chooser.check_removed();
+    let Chooser { written, index, variants, .. } = chooser;
+    let stages = fixed.iter().flatten().chain(variants.values().map(|variant| &variant.stage));
+    let mentions = stages.flat_map(|stage| &stage.mentions).chain(written.iter().flat_map(Written::mentions));
+    check_params(pipeline, sweep, mentions, problems);
+    fixed.resize(written.len(), None);
+    let shapes = choices.into_iter().map(|choice| shape(fixed.clone(), choice, &index)).collect();
+    Chosen { written, index, shapes, shape_of_point }
+}
+
+/// Also gives each stage that has no `when` or `uses`, and so is the same at every point.
+fn compile(pairs: Vec<Pair>, problems: &mut Problems) -> (Vec<Written>, Vec<Option<Arc<Stage>>>) {
+    let one = |pair: Pair| {
+        let mut problems = Problems::default();
+        let written = Written::new(pair, &mut problems);
+        let is_fixed = written.when.is_none() && written.uses.is_none();
+        let stage = is_fixed.then(|| Arc::new(Stage::new(&written, None, &mut problems)));
+        ((written, stage), problems)
+    };
+    let compiled: Vec<_> = if pairs.len() < PARALLEL_FROM {
+        pairs.into_iter().map(one).collect()
+    } else {
+        pairs.into_par_iter().map(one).collect()
+    };
+    let stages = compiled.into_iter().map(|(stage, found)| {
+        problems.extend(found);
+        stage
+    });
+    stages.unzip()
+}
+
+fn shape(
+    mut stages: Vec<Option<Arc<Stage>>>,
+    choice: Choice,
+    index: &FxHashMap<&str, usize>,
+) -> Vec<Option<Arc<Stage>>> {
+    for (at, stage) in choice {
+        stages[at] = Some(stage);
+    }
+    // A companion goes with its stage.
+    for at in 0..stages.len() {
+        let accompanied = stages[at].as_ref().and_then(|stage| index.get(stage.during?.0));
+        if accompanied.is_some_and(|accompanied| stages[*accompanied].is_none()) {
+            stages[at] = None;
         }
     }
-    let Chooser { written, index, variants, .. } = chooser;
-    let stages = fixed.iter().flatten().chain(variants.values().map(|(stage, _)| stage));
-    check_params(pipeline, sweep, &written, stages, problems);
-    fixed.resize(written.len(), None);
-    let shapes = choices.into_iter().map(|choice| {
-        let mut stages = fixed.clone();
-        choice.into_iter().for_each(|(index, stage)| stages[index] = Some(stage));
-        // A companion goes with its stage.
-        for at in 0..stages.len() {
-            let accompanied = stages[at].as_ref().and_then(|stage| index.get(stage.during?.0));
-            if accompanied.is_some_and(|accompanied: &usize| stages[*accompanied].is_none()) {
-                stages[at] = None;
-            }
-        }
-        stages
-    });
-    Chosen { shapes: shapes.collect(), written, index, shape_of_point }
+    stages
 }
 
 impl Chooser<'_> {
-    fn at_point(
-        &mut self,
-        point: &Arc<Point>,
-        mut queue: Vec<usize>,
-        first_brought: usize,
-    ) -> Vec<(usize, Arc<Stage>)> {
-        let (mut choice, mut next) = (Vec::new(), 0);
+    fn at_point(&mut self, point: &Arc<Point>) -> Choice {
+        let (mut choice, mut queue, mut next) = (Choice::new(), self.undecided.clone(), 0);
         while let Some(&index) = queue.get(next) {
             next += 1;
             let written = &self.written[index];
             // An unknown param is reported once, by name, and not as a failure to render.
-            let knows = |name| point.get(name).is_some();
-            if written.mentions.iter().any(|mentioned| matches!(mentioned.what, Mention::Param(name) if !knows(name))) {
+            if written.mentions().any(|one| matches!(one.what, Mention::Param(name) if point.get(name).is_none())) {
                 continue;
             }
             let when = written.when.as_ref().and_then(|when| self.problems.take(decide(when, point)));
@@ -122,10 +137,9 @@ impl Chooser<'_> {
                 continue;
             }
             let uses = written.uses.as_ref().and_then(|uses| self.problems.take(decide(uses, point)));
-            let (stage, brought) =
-                self.variant(index, uses.filter(|name| !name.is_none()).map(|name| name.to_string()));
-            choice.push((index, stage.clone()));
-            for brought in brought.iter().filter(|brought| **brought >= first_brought) {
+            let variant = self.variant(index, uses.filter(|name| !name.is_none()).map(|name| name.to_string()));
+            choice.push((index, variant.stage.clone()));
+            for brought in &variant.brought {
                 if !queue.contains(brought) {
                     queue.push(*brought);
                 }
@@ -134,13 +148,23 @@ impl Chooser<'_> {
         choice
     }
 
+    /// A stage that is removed today is still checked, so that turning it on holds no surprise.
+    fn check_removed(&mut self) {
+        for index in self.undecided.clone() {
+            let uses = match self.written[index].uses.as_ref().map(|uses| &uses.form) {
+                None => None,
+                Some(Form::Constant(name)) if !name.is_none() => Some(name.to_string()),
+                Some(_) => continue,
+            };
+            self.variant(index, uses);
+        }
+    }
+
     fn variant(&mut self, index: usize, uses: Option<String>) -> &Variant {
         self.variants.entry((index, uses)).or_insert_with_key(|(_, uses)| {
             let written = &self.written[index];
-            let file = uses
-                .as_ref()
-                .zip(written.uses.as_ref())
-                .and_then(|(name, expr)| self.library.open(name, expr.at, self.problems));
+            let named = uses.as_ref().zip(written.uses.as_ref());
+            let file = named.and_then(|(name, expr)| self.stage_files.open(name, expr.at, self.problems));
             let stage = Arc::new(Stage::new(written, file.as_deref(), self.problems));
             let brought = file.iter().flat_map(|file| &file.stages.0).map(|pair| {
                 *self.index.entry(pair.name).or_insert_with(|| {
@@ -148,7 +172,7 @@ impl Chooser<'_> {
                     self.written.len() - 1
                 })
             });
-            (stage, brought.collect())
+            Variant { stage, brought: brought.filter(|index| *index >= self.own_stages).collect() }
         })
     }
 }
@@ -156,12 +180,11 @@ impl Chooser<'_> {
 fn check_params<'a>(
     pipeline: &Pipeline,
     sweep: &Sweep,
-    written: &'a [Written],
-    stages: impl Iterator<Item = &'a Arc<Stage>>,
+    mentions: impl Iterator<Item = &'a Mentioned>,
     problems: &mut Problems,
 ) {
     let mut read: FxHashSet<&str> = sweep.axes.iter().copied().collect();
-    for mentioned in stages.flat_map(|stage| &stage.mentions).chain(written.iter().flat_map(|one| &one.mentions)) {
+    for mentioned in mentions {
         if let Mention::Param(name) = mentioned.what
             && !(read.contains(name) && pipeline.params.defaults.contains_key(name))
         {

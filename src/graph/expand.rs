@@ -1,5 +1,6 @@
 //! Spreads trials over the sweep, making one unit of all the points at which a trial reads the same things.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -7,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::choose::Chosen;
 use super::order::{Edge, order};
 use super::trial::Shape;
-use super::{Place, Trial, Unit, UnitId, label};
+use super::{Deps, Place, Trial, Unit, UnitId, label};
 use crate::pipeline::Problems;
 use crate::pipeline::params::whole_of;
 use crate::pipeline::stage::{Kind, Stage};
@@ -23,6 +24,13 @@ struct Signature {
     sample: Option<u32>,
 }
 
+/// What `points` gives a trial, which is the same at every point.
+#[derive(Clone)]
+struct Gathering {
+    stages: Arc<[(&'static str, Vec<Place>)]>,
+    units: Arc<[UnitId]>,
+}
+
 struct Expander<'a> {
     chosen: &'a Chosen,
     shapes: &'a [Shape],
@@ -31,6 +39,8 @@ struct Expander<'a> {
     /// For each lead, its unit in each slot (a sample of a point). One entry stands for all slots.
     placed: Vec<Vec<Option<UnitId>>>,
     units: Vec<Unit>,
+    /// By the stages gathered.
+    gatherings: FxHashMap<Vec<usize>, Gathering>,
 }
 
 pub fn expand(
@@ -40,19 +50,17 @@ pub fn expand(
     varying: &[&'static str],
     problems: &mut Problems,
 ) -> Option<Vec<Unit>> {
-    let mut edges: Vec<Edge> = Vec::new();
-    for shape in shapes {
-        for (lead, trial) in shape.trials.iter().enumerate().filter_map(|(lead, trial)| Some((lead, trial.as_ref()?))) {
-            edges.extend(trial.outside.iter().filter_map(|(stage, at)| Some((shape.owners[*stage]?.0, lead, *at))));
-            for (stage, at) in &trial.gathers {
-                edges.extend(shapes.iter().filter_map(|other| Some((other.owners[*stage]?.0, lead, *at))));
-            }
-        }
-    }
-    let leads = order(chosen.written.len(), &edges, |index| chosen.written[index].name);
-    let leads = leads.map_err(|cycles| cycles.into_iter().for_each(|cycle| problems.push(cycle))).ok()?;
-    let placed = vec![Vec::new(); chosen.written.len()];
-    let mut expander = Expander { chosen, shapes, sweep, varying, placed, units: Vec::with_capacity(leads.len()) };
+    let leads = order(chosen.written.len(), &edges(shapes), |index| chosen.written[index].name);
+    let leads = leads.map_err(|cycles| problems.extend(cycles)).ok()?;
+    let mut expander = Expander {
+        chosen,
+        shapes,
+        sweep,
+        varying,
+        placed: vec![Vec::new(); chosen.written.len()],
+        units: Vec::with_capacity(leads.len()),
+        gatherings: FxHashMap::default(),
+    };
     let mut instances = 0;
     for lead in leads.into_iter().filter(|lead| shapes.iter().any(|shape| shape.trials[*lead].is_some())) {
         let first = expander.units.len();
@@ -65,6 +73,20 @@ pub fn expand(
         label::assign(&mut expander.units[first..], sweep);
     }
     Some(expander.units)
+}
+
+/// Between the leads of trials, at any point.
+fn edges(shapes: &[Shape]) -> Vec<Edge> {
+    let mut edges = Vec::new();
+    for shape in shapes {
+        for (lead, trial) in shape.trials.iter().enumerate().filter_map(|(lead, trial)| Some((lead, trial.as_ref()?))) {
+            edges.extend(trial.outside.iter().filter_map(|(stage, at)| Some((shape.owners[*stage]?.0, lead, *at))));
+            for (stage, at) in &trial.gathers {
+                edges.extend(shapes.iter().filter_map(|other| Some((other.owners[*stage]?.0, lead, *at))));
+            }
+        }
+    }
+    edges
 }
 
 impl Expander<'_> {
@@ -120,22 +142,30 @@ impl Expander<'_> {
         (trial.members[trial.lead].kind == Kind::Measure).then_some(slot as u32 % self.sweep.repeat + 1)
     }
 
+    fn gathering(&mut self, trial: &Trial) -> Gathering {
+        let indices: Vec<_> = trial.gathers.iter().map(|(stage, _)| *stage).collect();
+        if let Some(known) = self.gatherings.get(&indices) {
+            return known.clone();
+        }
+        let stages: Arc<[_]> =
+            indices.iter().map(|stage| (self.chosen.written[*stage].name, self.every_instance(*stage))).collect();
+        let units: BTreeSet<_> = stages.iter().flat_map(|(_, places)| places).map(|place| place.unit).collect();
+        let gathering = Gathering { stages, units: units.into_iter().collect() };
+        self.gatherings.insert(indices, gathering.clone());
+        gathering
+    }
+
+    fn every_instance(&self, stage: usize) -> Vec<Place> {
+        let mut seen = FxHashSet::default();
+        (0..self.slots()).filter_map(|slot| self.locate(stage, slot)).filter(|place| seen.insert(*place)).collect()
+    }
+
     fn add_unit(&mut self, trial: Arc<Trial>, slot: usize) -> UnitId {
         let name = |stage: usize| self.chosen.written[stage].name;
         let upstream: Vec<_> =
             trial.outside.iter().filter_map(|(stage, _)| Some((name(*stage), self.locate(*stage, slot)?))).collect();
-        let every_instance = |stage: usize| {
-            let mut seen = FxHashSet::default();
-            (0..self.slots())
-                .filter_map(|slot| self.locate(stage, slot))
-                .filter(|place| seen.insert(*place))
-                .collect::<Vec<_>>()
-        };
-        let gathered: Vec<_> = trial.gathers.iter().map(|(stage, _)| (name(*stage), every_instance(*stage))).collect();
-        let places = upstream.iter().map(|(_, place)| place).chain(gathered.iter().flat_map(|(_, places)| places));
-        let mut deps: Vec<_> = places.map(|place| place.unit).collect();
-        deps.sort_unstable();
-        deps.dedup();
+        let gathering = self.gathering(&trial);
+        let deps = Deps::new(upstream.iter().map(|(_, place)| place.unit).collect(), gathering.units);
 
         let id = self.units.len();
         let before = || upstream.iter().map(|(_, place)| &self.units[place.unit]);
@@ -155,7 +185,7 @@ impl Expander<'_> {
             is_final: false,
             trial,
             upstream,
-            gathered,
+            gathered: gathering.stages,
             deps,
         };
         self.units.push(unit);

@@ -13,19 +13,27 @@ const LONGEST: usize = 120;
 /// Instances can differ by an axis that they do not read: a preset, or a `when` that adds a companion.
 /// Such an axis joins their names.
 pub fn assign(units: &mut [Unit], sweep: &Sweep) {
-    let with = |unit: &Unit, extra: &[&'static str]| -> Vec<_> {
-        sweep.axes.iter().copied().filter(|axis| unit.axes.contains(axis) || extra.contains(axis)).collect()
-    };
-    let candidates = std::iter::once(&[][..]).chain(sweep.axes.chunks(1));
-    let tells_apart = |extra: &&[&'static str]| {
-        let mut seen = FxHashSet::default();
-        units.len() == 1 || units.iter().all(|unit| seen.insert(suffix(unit, &with(unit, extra), sweep)))
-    };
-    let extra = candidates.into_iter().find(tells_apart).unwrap_or(&sweep.axes);
+    let extra = telling_apart(units, sweep);
     for unit in units {
-        unit.axes = with(unit, extra);
+        unit.axes = axes_with(unit, extra, sweep);
         unit.suffix = suffix(unit, &unit.axes, sweep);
     }
+}
+
+/// No axis, or one, if that gives each unit a name of its own. Otherwise all of them.
+fn telling_apart<'a>(units: &[Unit], sweep: &'a Sweep) -> &'a [&'static str] {
+    let is_enough = |extra: &[&str]| {
+        let mut seen = FxHashSet::default();
+        units.iter().all(|unit| seen.insert(suffix(unit, &axes_with(unit, extra, sweep), sweep)))
+    };
+    if units.len() == 1 || is_enough(&[]) {
+        return &[];
+    }
+    sweep.axes.chunks(1).find(|extra| is_enough(extra)).unwrap_or(&sweep.axes)
+}
+
+fn axes_with(unit: &Unit, extra: &[&str], sweep: &Sweep) -> Vec<&'static str> {
+    sweep.axes.iter().copied().filter(|axis| unit.axes.contains(axis) || extra.contains(axis)).collect()
 }
 
 fn suffix(unit: &Unit, axes: &[&str], sweep: &Sweep) -> String {

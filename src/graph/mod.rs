@@ -4,23 +4,29 @@
 //! where all that it reads is equal is one unit ([`expand`]): the thing that is keyed, scheduled and cached.
 
 mod choose;
+mod deps;
 mod expand;
 mod label;
+mod links;
 mod order;
 mod trial;
 
 use std::sync::Arc;
 
+use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json};
 
+use self::choose::Chosen;
 pub use self::choose::PARALLEL_FROM;
-pub use self::trial::Trial;
+use self::deps::Deps;
+use self::trial::Shape;
+pub use self::trial::{Trial, member_folder};
 use crate::pipeline::params::{PRESET, whole_of};
 use crate::pipeline::source::Sources;
 use crate::pipeline::stage::{Kind, Stage};
 use crate::pipeline::sweep::{Choices, Point, Sweep};
-use crate::pipeline::{Library, Pipeline, Problem, Problems};
+use crate::pipeline::{Pipeline, Problem, Problems, StageFiles};
 
 pub type UnitId = usize;
 
@@ -43,9 +49,9 @@ pub struct Unit {
     pub suffix: String,
     /// The stages outside it that it mentions or needs.
     pub upstream: Vec<(&'static str, Place)>,
-    pub gathered: Vec<(&'static str, Vec<Place>)>,
-    /// Sorted, and all before this unit.
-    pub deps: Vec<UnitId>,
+    /// Every instance of each stage whose `points` it mentions.
+    pub gathered: Arc<[(&'static str, Vec<Place>)]>,
+    pub deps: Deps,
     /// The measurement that it is or follows, if there is exactly one.
     pub measurement: Option<UnitId>,
     /// This run's targets need it.
@@ -99,27 +105,17 @@ impl Graph {
     ) -> Option<&'static Graph> {
         let mut pipeline = Pipeline::read(file, &mut sources, problems).map_err(|fatal| problems.extend(fatal)).ok()?;
         let sweep = Sweep::new(&pipeline.params, std::mem::take(&mut pipeline.sweeps), choices, problems);
-        let mut library = Library::new(sources);
-        let chosen = choose::choose(&mut pipeline, &sweep, &mut library, problems);
+        let mut stage_files = StageFiles::new(sources);
+        let chosen = choose::choose(&mut pipeline, &sweep, &mut stage_files, problems);
         let shapes: Vec<_> =
-            chosen.shapes.iter().map(|stages| trial::Shape::new(stages, &chosen, &pipeline.path, problems)).collect();
+            chosen.shapes.iter().map(|stages| Shape::new(stages, &chosen, &pipeline.path, problems)).collect();
         let mut varying: Vec<_> = sweep.axes.iter().map(|axis| whole_of(axis)).collect();
         if varying.contains(&PRESET) {
             varying.extend(pipeline.params.presets.values().flat_map(|preset| preset.keys()));
         }
         let units = expand::expand(&chosen, &shapes, &sweep, &varying, problems)?;
-        let mut unconsumed: Vec<Arc<Stage>> = Vec::new();
-        for stage in chosen.shapes.iter().flatten().flatten().filter(|stage| stage.kind.serves()) {
-            let is_it = |other: &Arc<Stage>| other.name == stage.name;
-            let consumed = shapes
-                .iter()
-                .flat_map(|shape| shape.trials.iter().flatten())
-                .any(|trial| trial.members.iter().any(is_it));
-            if !consumed && !unconsumed.iter().any(is_it) {
-                unconsumed.push(stage.clone());
-            }
-        }
-        let mut graph = Graph { pipeline, sources: library.sources, sweep, varying, units, unconsumed };
+        let unconsumed = unconsumed(&chosen, &shapes);
+        let mut graph = Graph { pipeline, sources: stage_files.sources, sweep, varying, units, unconsumed };
         graph.select(targets, problems);
         Some(Box::leak(Box::new(graph)))
     }
@@ -133,12 +129,17 @@ impl Graph {
                 );
             }
         }
+        let mut marked_gatherings = FxHashSet::default();
         for index in (0..self.units.len()).rev() {
             let (earlier, [unit, ..]) = self.units.split_at_mut(index) else { unreachable!("the index is in range") };
             let is_target = unit.trial.members.iter().any(|member| targets.iter().any(|target| target == member.name));
             unit.is_final = is_target || !unit.wanted;
             unit.wanted |= is_target || targets.is_empty();
-            unit.deps.iter().for_each(|dep| earlier[*dep].wanted |= unit.wanted);
+            if unit.wanted {
+                let Deps { own, gathered } = &unit.deps;
+                let unmarked = if marked_gatherings.insert(gathered.as_ptr()) { &gathered[..] } else { &[] };
+                own.iter().chain(unmarked).for_each(|dep| earlier[*dep].wanted = true);
+            }
         }
     }
 
@@ -156,4 +157,12 @@ impl Graph {
         let trial = &self.units[place.unit].trial;
         &trial.members[trial.lead + place.output]
     }
+}
+
+fn unconsumed(chosen: &Chosen, shapes: &[Shape]) -> Vec<Arc<Stage>> {
+    let trials = shapes.iter().flat_map(|shape| shape.trials.iter().flatten());
+    let mut seen: FxHashSet<_> =
+        trials.flat_map(|trial| &trial.members[..trial.lead]).map(|stage| stage.name).collect();
+    let stages = chosen.shapes.iter().flatten().flatten();
+    stages.filter(|stage| stage.kind.serves() && seen.insert(stage.name)).cloned().collect()
 }

@@ -6,14 +6,14 @@ use std::collections::BinaryHeap;
 use petgraph::Direction::Incoming;
 use petgraph::graph::{DiGraph, NodeIndex};
 
-use crate::pipeline::Problem;
 use crate::pipeline::source::At;
+use crate::pipeline::{Problem, Problems};
 
 /// `(first, then, where that is written)`.
 pub type Edge = (usize, usize, At);
 
 /// Nodes `0..count`, each after all that it needs and otherwise as they were written.
-pub fn order(count: usize, edges: &[Edge], name: impl Fn(usize) -> &'static str) -> Result<Vec<usize>, Vec<Problem>> {
+pub fn order(count: usize, edges: &[Edge], name: impl Fn(usize) -> &'static str) -> Result<Vec<usize>, Problems> {
     let mut graph = DiGraph::<(), At>::with_capacity(count, edges.len());
     for _ in 0..count {
         graph.add_node(());

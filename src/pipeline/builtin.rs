@@ -1,10 +1,10 @@
 //! The pipelines and library stages inside the binary. They are unpacked into the cache, and are ordinary files from there.
 
-use std::sync::{LazyLock, OnceLock};
+use std::sync::OnceLock;
 
 use anyhow::{Context, anyhow};
 use camino::{Utf8Path, Utf8PathBuf};
-use include_dir::{Dir, DirEntry, File, include_dir};
+use include_dir::{Dir, DirEntry, include_dir};
 use pipe_cache::Digest;
 
 use super::problem::suggest;
@@ -13,32 +13,25 @@ use crate::domain::LIBRARY;
 static PIPELINES: Dir = include_dir!("$CARGO_MANIFEST_DIR/pipelines");
 static UNPACKED: OnceLock<Utf8PathBuf> = OnceLock::new();
 
-fn files(dir: &'static Dir) -> Vec<&'static File<'static>> {
-    let within = |entry: &'static DirEntry| {
-        entry.as_file().map_or_else(|| entry.as_dir().map(files).unwrap_or_default(), |file| vec![file])
+/// Every file below `dir`, by its path under `subfolder`.
+fn files(dir: &'static Dir, subfolder: &str) -> Vec<(String, &'static [u8])> {
+    let within = |entry: &'static DirEntry| match entry {
+        DirEntry::Dir(dir) => files(dir, subfolder),
+        DirEntry::File(file) => vec![(format!("{subfolder}/{}", file.path().display()), file.contents())],
     };
     dir.entries().iter().flat_map(within).collect()
 }
 
 fn folder() -> anyhow::Result<&'static Utf8Path> {
-    static FILES: LazyLock<Vec<(String, &[u8])>> = LazyLock::new(|| {
-        let named = |prefix: &'static str| {
-            move |file: &'static File| (format!("{prefix}/{}", file.path().display()), file.contents())
-        };
-        files(&PIPELINES)
-            .into_iter()
-            .map(named("pipelines"))
-            .chain(files(&LIBRARY).into_iter().map(named("library")))
-            .collect()
-    });
     if let Some(folder) = UNPACKED.get() {
         return Ok(folder);
     }
-    let digest = Digest::of_parts(FILES.iter().flat_map(|(name, bytes)| [name.as_bytes(), bytes]));
+    let all = [files(&PIPELINES, "pipelines"), files(&LIBRARY, "library")].concat();
+    let digest = Digest::of_parts(all.iter().flat_map(|(name, bytes)| [name.as_bytes(), bytes]));
     let folder = crate::places::store()?.annex("builtin").join(digest.short());
-    for (name, bytes) in FILES.iter() {
+    for (name, bytes) in all {
         let path = folder.join(name);
-        if !std::fs::read(&path).is_ok_and(|found| found == *bytes) {
+        if !std::fs::read(&path).is_ok_and(|found| found == bytes) {
             std::fs::create_dir_all(path.parent().expect("it is in a folder"))
                 .with_context(crate::places::cache_advice)?;
             pipe_cache::write_atomically(&path, bytes).with_context(crate::places::cache_advice)?;
@@ -60,19 +53,23 @@ pub fn stages() -> impl Iterator<Item = (&'static str, &'static str)> {
     listed(&LIBRARY)
 }
 
-fn locate(dir: &'static Dir, subfolder: &str, name: &str, what: &str) -> anyhow::Result<Utf8PathBuf> {
-    let file = format!("{name}.toml");
-    dir.get_file(&file)
-        .ok_or_else(|| anyhow!("there is no {what} `{name}`; {}", suggest(name, listed(dir).map(|(name, _)| name))))?;
-    Ok(folder()?.join(subfolder).join(file))
+fn text_of(dir: &'static Dir, what: &str, name: &str) -> anyhow::Result<&'static str> {
+    let unknown = || anyhow!("there is no {what} `{name}`; {}", suggest(name, listed(dir).map(|(name, _)| name)));
+    dir.get_file(format!("{name}.toml")).and_then(|file| file.contents_utf8()).ok_or_else(unknown)
+}
+
+pub fn stage_text(name: &str) -> anyhow::Result<&'static str> {
+    text_of(&LIBRARY, "library stage", name)
 }
 
 pub fn pipeline(name: &str) -> anyhow::Result<Utf8PathBuf> {
-    locate(&PIPELINES, "pipelines", name, "built-in pipeline")
+    text_of(&PIPELINES, "built-in pipeline", name)?;
+    Ok(folder()?.join(format!("pipelines/{name}.toml")))
 }
 
 pub fn stage(name: &str) -> anyhow::Result<Utf8PathBuf> {
-    locate(&LIBRARY, "library", name, "library stage")
+    stage_text(name)?;
+    Ok(folder()?.join(format!("library/{name}.toml")))
 }
 
 pub fn shown(path: &Utf8Path) -> Option<String> {

@@ -1,6 +1,6 @@
 //! Every key of a pipeline file, once. The check for unknown keys and `pipe schema` both come from here.
 
-use super::node::{Table, Value};
+use super::node::Table;
 use super::problem::Problems;
 
 #[derive(Clone, Copy)]
@@ -128,14 +128,12 @@ pub const SLURM: &[Field] = &[
 pub fn keep_known(table: &mut Table, fields: &[Field], problems: &mut Problems) {
     table.keep_known("field", fields.iter().map(|field| field.name), problems);
     for pair in &mut table.0 {
-        let Value::Table(inner) = &mut pair.node.value else { continue };
+        let Some(inner) = pair.node.as_table_mut() else { continue };
         match fields.iter().find(|field| field.name == pair.name).map(|field| field.takes) {
             Some(Takes::Keys(fields)) => keep_known(inner, fields, problems),
             Some(Takes::Named(fields)) => {
-                for named in &mut inner.0 {
-                    if let Value::Table(table) = &mut named.node.value {
-                        keep_known(table, fields, problems);
-                    }
+                for table in inner.0.iter_mut().filter_map(|named| named.node.as_table_mut()) {
+                    keep_known(table, fields, problems);
                 }
             }
             _ => {}

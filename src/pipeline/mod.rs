@@ -2,24 +2,26 @@
 
 pub mod builtin;
 pub mod fields;
-mod library;
+mod inherit;
+pub mod lookalike;
 mod node;
 pub mod params;
 pub mod problem;
 pub mod settings;
 pub mod source;
 pub mod stage;
+mod stage_file;
 pub mod sweep;
 pub mod types;
 
 use camino::{Utf8Path, Utf8PathBuf};
 
-pub use self::library::Library;
 pub use self::node::{Node, Pair, Table, Value};
 use self::params::Params;
 pub use self::problem::{Problem, Problems};
 pub use self::settings::Schedule;
 use self::source::{At, Source, Sources};
+pub use self::stage_file::StageFiles;
 use self::sweep::Product;
 
 pub struct Pipeline {
@@ -65,7 +67,7 @@ impl Pipeline {
             .map_err(|error| Problem::new(None, format!("{error:#}")))?;
         let mut layers = Layers::default();
         layers.add(source, sources, problems)?;
-        stage::copy_likes(&mut layers.stages, problems);
+        inherit::copy_likes(&mut layers.stages, problems);
         let mut params = layers.params;
         params.add_presets(layers.presets, problems);
         settings::Slurm::read(&layers.slurm, problems);
@@ -114,7 +116,7 @@ impl Layers {
         self.presets
             .merge_by(table.remove_table("presets", problems), |base, over| base.merge_by(over, |old, new| *old = new));
         self.sweep = table.remove("sweep").or(self.sweep.take());
-        self.stages.merge_by(table.remove_table("stages", problems), stage::merge_fields);
+        self.stages.merge_by(table.remove_table("stages", problems), inherit::merge_fields);
         self.schedule.merge(table.remove_table("schedule", problems));
         self.slurm.merge(table.remove_table("slurm", problems));
         Ok(())

@@ -2,11 +2,12 @@
 
 use std::borrow::Cow;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::Value as Json;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
+use super::lookalike;
 use super::problem::{Problem, Problems};
 use super::source::{At, Source};
 
@@ -40,14 +41,19 @@ impl Table {
     pub fn parse(source: &'static Source) -> Result<Table, Problems> {
         let (table, errors) = DeTable::parse_recoverable(&source.text);
         let mut problems = Problems::default();
-        let mut lines = Vec::new();
+        let line_ends: Vec<_> = match errors[..] {
+            [] => Vec::new(),
+            _ => memchr::memchr_iter(b'\n', source.text.as_bytes()).collect(),
+        };
+        let mut lines = FxHashSet::default();
         for error in errors {
             let span = error.span().unwrap_or_default();
             // The parser's further complaints about a line are echoes of its first.
-            let line = source.text.as_bytes()[..span.start].iter().rposition(|byte| *byte == b'\n');
-            if !lines.contains(&line) {
-                lines.push(line);
-                problems.push(Problem::at(At { source, start: span.start, end: span.end }, error.message()));
+            if lines.insert(line_ends.partition_point(|end| *end < span.start)) {
+                problems.push(match lookalike::near(&source.text, span.clone()) {
+                    Some(found) => found.problem(At::new(source, found.offset..found.offset + found.text.len())),
+                    None => Problem::at(At::new(source, span), error.message()),
+                });
             }
         }
         let table = Self::convert(source, table.into_inner(), &mut problems);
@@ -56,7 +62,7 @@ impl Table {
 
     fn convert(source: &'static Source, table: DeTable<'static>, problems: &mut Problems) -> Table {
         let pairs = table.into_iter().map(|(name, value)| Pair {
-            at: At { source, start: name.span().start, end: name.span().end },
+            at: At::new(source, name.span()),
             name: lasting(name.into_inner()),
             node: Node::convert(source, value, problems),
         });
@@ -65,6 +71,10 @@ impl Table {
 
     pub fn get(&self, name: &str) -> Option<&Node> {
         self.0.iter().find(|pair| pair.name == name).map(|pair| &pair.node)
+    }
+
+    pub fn get_mut(&mut self, name: &str) -> Option<&mut Node> {
+        self.0.iter_mut().find(|pair| pair.name == name).map(|pair| &mut pair.node)
     }
 
     pub fn remove(&mut self, name: &str) -> Option<Node> {
@@ -118,7 +128,7 @@ impl Table {
 
 impl Node {
     fn convert(source: &'static Source, value: Spanned<DeValue<'static>>, problems: &mut Problems) -> Node {
-        let at = At { source, start: value.span().start, end: value.span().end };
+        let at = At::new(source, value.span());
         let mut number = |parsed: Option<Json>| {
             let finite = parsed.filter(Json::is_number).ok_or_else(|| Problem::at(at, "this number is out of range"));
             Value::Scalar(problems.take(finite).unwrap_or_default())
@@ -157,6 +167,14 @@ impl Node {
             Value::Text(text) => Ok(text),
             _ => Err(self.expected("a string").help("put it in quotes")),
         }
+    }
+
+    pub fn as_table(&self) -> Option<&Table> {
+        if let Value::Table(table) = &self.value { Some(table) } else { None }
+    }
+
+    pub fn as_table_mut(&mut self) -> Option<&mut Table> {
+        if let Value::Table(table) = &mut self.value { Some(table) } else { None }
     }
 
     pub fn into_table(self) -> Result<Table, Problem> {

@@ -93,6 +93,12 @@ impl From<Problem> for Problems {
     }
 }
 
+impl FromIterator<Problem> for Problems {
+    fn from_iter<I: IntoIterator<Item = Problem>>(found: I) -> Self {
+        Self(found.into_iter().take(MOST_PROBLEMS).collect())
+    }
+}
+
 impl fmt::Display for Problems {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let mut sorted: Vec<_> = self.0.iter().collect();

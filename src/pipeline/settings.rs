@@ -8,6 +8,7 @@ use serde_json::Value as Json;
 use super::node::{Node, Table, Value};
 use super::problem::{Problem, Problems};
 use super::source::At;
+use crate::render::Command;
 
 #[derive(Clone, Debug)]
 pub struct Schedule {
@@ -22,9 +23,9 @@ impl Schedule {
     pub fn read(table: &Table, problems: &mut Problems) -> Option<Schedule> {
         let first = table.0.first()?.at;
         let notify = match table.get("notify").map(|node| &node.value) {
+            // The last word is the script's $0, so that the summary's path is its $1.
             Some(Value::Text(script)) => {
-                // The last word is the script's $0, so that the summary's path is its $1.
-                Some(crate::render::BASH.iter().chain(&["-c", script, "notify"]).map(|word| word.to_string()).collect())
+                Some([Command::Script(script.to_string()).argv(), vec!["notify".into()]].concat())
             }
             _ => read(table, "notify", "a command", problems),
         };
@@ -91,6 +92,9 @@ pub fn one_of(node: &Node, what: &str, choices: &[&'static str]) -> Result<&'sta
         .ok_or_else(|| Problem::unknown(Some(node.at), what, text, choices.iter().copied()))
 }
 
+/// Anything longer could overflow when added to a clock.
+const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+
 /// Seconds as a number, or text such as "90s" or "1h30m".
 pub fn duration(value: &Json, at: At) -> Result<Duration, Problem> {
     let parsed = match value {
@@ -98,8 +102,7 @@ pub fn duration(value: &Json, at: At) -> Result<Duration, Problem> {
         Json::String(text) => crate::units::parse_duration(text).ok(),
         _ => None,
     };
-    let years = Duration::from_secs(100 * 365 * 24 * 3600);
     let problem =
         || Problem::at(at, format!("{value} is not a duration")).help("write it like \"90s\", \"30m\" or \"1h30m\"");
-    parsed.filter(|duration| *duration < years).ok_or_else(problem)
+    parsed.filter(|duration| *duration < CENTURY).ok_or_else(problem)
 }

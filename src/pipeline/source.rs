@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::Read;
+use std::ops::Range;
 
 use anyhow::{Context, bail};
 use camino::{Utf8Path, Utf8PathBuf};
@@ -26,6 +27,10 @@ pub struct At {
 }
 
 impl At {
+    pub fn new(source: &'static Source, span: Range<usize>) -> Self {
+        Self { source, start: span.start, end: span.end }
+    }
+
     /// What relative paths written here start from.
     pub fn folder(&self) -> &'static Utf8Path {
         self.source.path.parent().expect("a source's path is absolute")

@@ -2,10 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::library::StageFile;
+use super::inherit::merge_fields;
 use super::source::At;
+use super::stage_file::StageFile;
 use super::types::Type;
-use super::{Node, Pair, Problem, Problems, Table, Value, fields, settings};
+use super::{Node, Pair, Problem, Problems, Table, fields, settings};
 use crate::template::{Expr, Mention, Mentioned};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,49 +38,14 @@ impl Kind {
     }
 }
 
-/// Lays one definition of a stage over another.
-pub fn merge_fields(base: &mut Table, over: Table) {
-    let uses = |table: &Table| table.get("uses").map(Node::to_json);
-    if uses(&over).is_some() && uses(&over) != uses(base) {
-        base.remove("with");
-    }
-    let is_condition = |pair: &Pair| pair.name != "timeout";
-    if let Some(Value::Table(new)) = over.get("ready").map(|node| &node.value)
-        && new.0.iter().any(is_condition)
-        && let Some(Value::Table(old)) =
-            base.0.iter_mut().find(|pair| pair.name == "ready").map(|pair| &mut pair.node.value)
-    {
-        old.0.retain(|pair| !is_condition(pair));
-    }
-    base.merge(over);
-}
-
-/// Lays each stage that is `like` another over a copy of that one, as it stands after every `extends`.
-pub fn copy_likes(stages: &mut Table, problems: &mut Problems) {
-    let mut likes = Vec::new();
-    for (index, pair) in stages.0.iter_mut().enumerate() {
-        if let Value::Table(fields) = &mut pair.node.value {
-            likes.extend(fields.remove("like").map(|node| (index, node)));
-        }
-    }
-    for (index, node) in likes {
-        let unknown = |name| Problem::unknown(Some(node.at), "stage", name, stages.0.iter().map(|pair| pair.name));
-        let model = node.text().and_then(|name| stages.get(name).ok_or_else(|| unknown(name))?.clone().into_table());
-        if let (Some(model), Value::Table(fields)) = (problems.take(model), &mut stages.0[index].node.value) {
-            let own = std::mem::replace(fields, model);
-            merge_fields(fields, own);
-        }
-    }
-}
-
 /// A stage whose `when` and `uses` are still to be decided, point by point.
 pub struct Written {
     pub name: &'static str,
     pub at: At,
     pub when: Option<Expr>,
     pub uses: Option<Expr>,
-    /// What those two mention.
-    pub mentions: Vec<Mentioned>,
+    when_mentions: Vec<Mentioned>,
+    pub uses_mentions: Vec<Mentioned>,
     fields: Table,
 }
 
@@ -93,18 +59,24 @@ impl Written {
             );
         }
         let mut fields = problems.take(pair.node.into_table()).unwrap_or_default();
-        let mut mentions = Vec::new();
-        let when = fields.remove("when").map(|node| Expr::condition(&node, &mut mentions, problems));
-        let uses = fields.remove("uses").map(|node| Expr::compile(&node, &mut mentions, problems));
-        for mentioned in
-            mentions.iter().filter(|mentioned| !matches!(mentioned.what, Mention::Param(_) | Mention::AllParams))
-        {
-            problems.push(
-                Problem::at(mentioned.at, "`when` and `uses` can read only params")
-                    .help("they are decided before any stage runs"),
-            );
+        let (mut when_mentions, mut uses_mentions) = (Vec::new(), Vec::new());
+        let when = fields.remove("when").map(|node| Expr::condition(&node, &mut when_mentions, problems));
+        let uses = fields.remove("uses").map(|node| Expr::compile(&node, &mut uses_mentions, problems));
+        let written = Written { name: pair.name, at: pair.at, when, uses, when_mentions, uses_mentions, fields };
+        for mentioned in written.mentions() {
+            if !matches!(mentioned.what, Mention::Param(_) | Mention::AllParams) {
+                problems.push(
+                    Problem::at(mentioned.at, "`when` and `uses` can read only params")
+                        .help("they are decided before any stage runs"),
+                );
+            }
         }
-        Written { name: pair.name, at: pair.at, when, uses, mentions, fields }
+        written
+    }
+
+    /// What its `when` and `uses` mention.
+    pub fn mentions(&self) -> impl Iterator<Item = &Mentioned> {
+        self.when_mentions.iter().chain(&self.uses_mentions)
     }
 }
 
@@ -148,44 +120,22 @@ impl Stage {
             _ => Vec::new(),
         };
         let mut table = file.map(|file| file.stage.clone()).unwrap_or_default();
-        let is_table = |table: &Table, name| table.get(name).map(|node| matches!(node.value, Value::Table(_)));
-        let mut underneath = Vec::new();
-        for name in ["env", "receipt"] {
-            // Where either is a template, the two can be merged only once they are rendered.
-            if is_table(&table, name).zip(is_table(&own, name)).is_some_and(|both| both != (true, true)) {
-                underneath.extend(table.remove(name).map(|node| (name, node)));
-            }
-        }
+        let underneath = take_unmergeable(&mut table, &own);
         merge_fields(&mut table, own);
         table.remove("description");
 
         let mut named = |node: Node| problems.take(node.text()).map(|name| (name, node.at));
-        let needs = table
-            .remove("needs")
-            .map(Node::into_items)
-            .unwrap_or_default()
-            .into_iter()
-            .filter_map(&mut named)
-            .collect();
+        let needs = table.remove("needs").into_iter().flat_map(Node::into_items).filter_map(&mut named).collect();
         let during = table.remove("during").and_then(named);
-        let kind = read_kind(table.remove("kind"), during.is_some(), problems);
+        let kind = read_kind(table.remove("kind"), during, problems);
         let unread = written.uses.is_some() && file.is_none();
         if !unread {
             check_fields_suit(kind, &table, problems);
         }
         let nodes = underneath.into_iter().chain(table.0.into_iter().map(|pair| (pair.name, pair.node)));
         let fields = nodes.map(|(name, node)| (name, Expr::compile(&node, &mut mentions, problems))).collect();
-        for mentioned in mentions.iter().filter(|_| !unread) {
-            if let Mention::Input(name) = mentioned.what
-                && !inputs.iter().any(|input: &Input| input.name == name)
-            {
-                problems.push(Problem::unknown(
-                    Some(mentioned.place()),
-                    "input",
-                    name,
-                    inputs.iter().map(|input| input.name),
-                ));
-            }
+        if !unread {
+            check_inputs_exist(&mentions, &inputs, problems);
         }
         let broken = unread || !problems.is_empty();
         all_problems.extend(std::mem::take(problems));
@@ -203,17 +153,38 @@ impl Stage {
     }
 }
 
-fn read_kind(node: Option<Node>, accompanies: bool, problems: &mut Problems) -> Kind {
+/// Removes the stage file's `env` or `receipt` where that or the user's is a template, since the two can then be merged
+/// only once they are rendered.
+fn take_unmergeable(of_file: &mut Table, own: &Table) -> Vec<(&'static str, Node)> {
+    let take = |name| {
+        let are_tables = own.get(name)?.as_table().is_some() && of_file.get(name)?.as_table().is_some();
+        if are_tables { None } else { Some((name, of_file.remove(name)?)) }
+    };
+    ["env", "receipt"].into_iter().filter_map(take).collect()
+}
+
+fn read_kind(node: Option<Node>, during: Option<(&str, At)>, problems: &mut Problems) -> Kind {
     let name = node.as_ref().and_then(|node| problems.take(settings::one_of(node, "kind", fields::KINDS)));
-    let kind = [Kind::Service, Kind::Warmup, Kind::Measure]
-        .into_iter()
-        .find(|kind| Some(kind.name()) == name)
-        .unwrap_or(Kind::Task);
-    if accompanies && kind != Kind::Task {
+    let kind = [Kind::Service, Kind::Warmup, Kind::Measure].into_iter().find(|kind| Some(kind.name()) == name);
+    if during.is_none() {
+        return kind.unwrap_or(Kind::Task);
+    }
+    if let Some(kind) = kind {
         let problem = Problem::new(node.map(|node| node.at), format!("a {} cannot be a companion", kind.name()));
         problems.push(problem.help("remove `kind` or `during`"));
     }
-    if accompanies { Kind::Companion } else { kind }
+    Kind::Companion
+}
+
+fn check_inputs_exist(mentions: &[Mentioned], inputs: &[Input], problems: &mut Problems) {
+    let names = || inputs.iter().map(|input| input.name);
+    for mentioned in mentions {
+        if let Mention::Input(name) = mentioned.what
+            && !names().any(|known| known == name)
+        {
+            problems.push(Problem::unknown(Some(mentioned.place()), "input", name, names()));
+        }
+    }
 }
 
 fn check_fields_suit(kind: Kind, table: &Table, problems: &mut Problems) {

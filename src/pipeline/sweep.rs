@@ -1,6 +1,7 @@
 //! The points of a run: the file's params and sweeps under the command line's.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -40,11 +41,14 @@ pub struct Axis {
 /// One `[sweep]` table.
 pub type Product = Vec<Axis>;
 
+/// A param, or one key of a table as `table.key`, and its value.
+type Setting = (&'static str, Arc<Param>);
+
 /// The value of every param at one point.
 pub struct Point {
     /// Shared by the points of one preset.
     base: Arc<Values>,
-    own: Vec<(&'static str, Arc<Param>)>,
+    own: Vec<Setting>,
 }
 
 impl Point {
@@ -52,10 +56,9 @@ impl Point {
         self.own.iter().rev().find(|(own, _)| *own == name).map(|(_, param)| param).or_else(|| self.base.get(name))
     }
 
-    /// The keys of a table that were set apart from it, and then the param itself.
-    pub fn with_keys(&self, name: &str) -> impl Iterator<Item = &Arc<Param>> {
-        let keys = self.own.iter().rev().filter(move |(own, _)| *own != name && whole_of(own) == name);
-        keys.map(|(_, param)| param).chain(self.get(name))
+    /// One key of a table, if it was set or swept apart from the rest.
+    pub fn key_set_apart(&self, table: &str, key: &str) -> Option<&Arc<Param>> {
+        self.own.iter().rev().find(|(own, _)| own.split_once('.') == Some((table, key))).map(|(_, param)| param)
     }
 
     pub fn names(&self) -> impl Iterator<Item = &'static str> {
@@ -126,8 +129,6 @@ fn swept_axis(params: &Params, text: &str) -> Result<Axis, Problem> {
     axis(params, name, values.into_iter().map(|value| Param { value, at: None }).collect(), None)
 }
 
-type Setting = (&'static str, Arc<Param>);
-
 fn setting(params: &Params, text: &str) -> Result<Setting, Problem> {
     let (name, value) = split("--set", text)?;
     let name = params.target(name, None)?;
@@ -166,14 +167,8 @@ impl Sweep {
                     sweep.axes.push(axis.name);
                 }
             }
-            for mut index in 0..size(product) as usize {
-                // The last axis varies fastest, as nested loops would.
-                let own = product.iter().rev().map(|axis| {
-                    let value = axis.values[index % axis.values.len()].clone();
-                    index /= axis.values.len();
-                    (axis.name, value)
-                });
-                sweep.points.extend(problems.take(point(params, own.collect(), &settings, &mut bases)).map(Arc::new));
+            for own in combinations(product) {
+                sweep.points.extend(problems.take(point(params, own, &settings, &mut bases)).map(Arc::new));
             }
         }
         sweep
@@ -185,9 +180,22 @@ impl Sweep {
     }
 }
 
+/// The last axis varies fastest, as nested loops would.
+fn combinations(product: &Product) -> impl Iterator<Item = Vec<Setting>> {
+    let count = product.iter().map(|axis| axis.values.len()).product();
+    (0..count).map(|mut index: usize| {
+        let settings = product.iter().rev().map(|axis| {
+            let value = axis.values[index % axis.values.len()].clone();
+            index /= axis.values.len();
+            (axis.name, value)
+        });
+        settings.collect()
+    })
+}
+
 fn point(
     params: &Params,
-    mut own: Vec<(&'static str, Arc<Param>)>,
+    mut own: Vec<Setting>,
     settings: &[Setting],
     bases: &mut BTreeMap<String, Arc<Values>>,
 ) -> Result<Point, Problem> {
@@ -195,8 +203,8 @@ fn point(
     let chosen = own.iter().rev().find(|(name, _)| *name == PRESET).map(|(_, param)| param);
     let preset = chosen.or(params.overrides.get(PRESET)).unwrap_or(&params.defaults[PRESET]);
     let base = match bases.entry(preset.value.to_string()) {
-        std::collections::btree_map::Entry::Occupied(known) => known.get().clone(),
-        std::collections::btree_map::Entry::Vacant(new) => new.insert(Arc::new(params.under(preset)?)).clone(),
+        Entry::Occupied(known) => known.get().clone(),
+        Entry::Vacant(new) => new.insert(Arc::new(params.under(preset)?)).clone(),
     };
     let mut point = Point { base, own: Vec::new() };
     // Whole tables first, so that their keys are laid over them.

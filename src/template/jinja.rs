@@ -1,136 +1,39 @@
-//! The template language: minijinja without comments, with bounded work, and with values marked for the shell.
+//! One template: compiled, and rendered as a value or as a script.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
-use minijinja::machinery::{self, CodeGenerator, Instruction, Instructions, Span, ast};
-use minijinja::syntax::SyntaxConfig;
-use minijinja::value::{Object, ObjectRepr, ValueKind};
-use minijinja::{AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior, Value};
+use minijinja::{AutoEscape, Environment, Error, ErrorKind, Value, machinery};
 
-use super::{shell, to_json};
-use crate::pipeline::Problem;
+use super::code::Code;
+use super::language::{FOR_SHELL, FOR_TEXT, defined};
+use super::value::{as_text, is_list};
+use super::{Mentioned, depth, mentions, shell};
 use crate::pipeline::source::At;
+use crate::pipeline::{Problem, Problems, lookalike};
 
-/// Enough to loop over the most instances that a run may have.
-const FUEL: u64 = 5_000_000;
-
-static FOR_TEXT: LazyLock<Environment> = LazyLock::new(|| environment(as_text));
-static FOR_SHELL: LazyLock<Environment> = LazyLock::new(|| environment(shell::mark));
-
-fn environment(format: fn(&Value) -> String) -> Environment<'static> {
-    let mut environment = Environment::new();
-    environment.set_undefined_behavior(UndefinedBehavior::Strict);
-    environment.set_fuel(Some(FUEL));
-    environment.set_debug(true);
-    environment.set_formatter(move |out, state, value| {
-        let text = format(value);
-        state.consume_fuel(text.len() as u64 / 4)?;
-        Ok(out.write_str(&text)?)
-    });
-    environment.add_filter("raw", |value: Value| defined(value).map(|value| Value::from_object(Raw(as_text(&value)))));
-    // The built-in one escapes for HTML.
-    environment.add_filter("tojson", |value: Value| defined(value).map(|value| to_json(&value).to_string()));
-    environment
-        .add_function("fail", |message: String| Err::<Value, _>(Error::new(ErrorKind::InvalidOperation, message)));
-    crate::domain::add_template_functions(&mut environment);
-    environment
-}
-
-fn defined(value: Value) -> Result<Value, Error> {
-    if value.is_undefined() { Err(ErrorKind::UndefinedError.into()) } else { Ok(value) }
-}
-
-pub fn global_names() -> impl Iterator<Item = &'static str> {
-    FOR_TEXT.globals().map(|(name, _)| name)
-}
-
-/// Text that the user has asked the shell to interpret.
-#[derive(Debug)]
-pub struct Raw(pub String);
-
-impl Object for Raw {
-    fn repr(self: &Arc<Self>) -> ObjectRepr {
-        ObjectRepr::Plain
-    }
-
-    fn render(self: &Arc<Self>, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-/// A path written in the call of `file` itself, which starts from the template's own file whatever any param holds.
-#[derive(Debug)]
-pub struct LiteralPath(pub String);
-
-impl Object for LiteralPath {}
-
-/// A list is its items with spaces between, a table is JSON, and `none` is nothing.
-pub fn as_text(value: &Value) -> String {
-    match value.kind() {
-        ValueKind::None | ValueKind::Undefined => String::new(),
-        ValueKind::Bool => value.is_true().to_string(),
-        ValueKind::Seq | ValueKind::Iterable => {
-            value.try_iter().into_iter().flatten().map(|item| as_text(&item)).collect::<Vec<_>>().join(" ")
-        }
-        ValueKind::Map => to_json(value).to_string(),
-        _ => value.as_str().map_or_else(|| value.to_string(), str::to_owned),
-    }
-}
-
-pub struct Template {
-    source: &'static str,
-    /// Copied out of minijinja's own list, which reserves 12 KiB however short the template is.
-    code: Box<[(Instruction<'static>, Option<Span>)]>,
-    one_value: bool,
-}
+pub struct Template(Code);
 
 impl Template {
-    pub(super) fn compile(text: &'static str, at: At) -> Result<Template, Problem> {
-        static USUAL: LazyLock<SyntaxConfig> = LazyLock::new(|| syntax("{#", "#}"));
-        // Bash's `${#a[@]}` must not open a comment. Other delimiters make a slower lexer, so they are used only then.
-        static NO_COMMENTS: LazyLock<SyntaxConfig> = LazyLock::new(|| syntax("\0{", "}\0"));
-        if text.contains('\0') {
-            return Err(Problem::at(at, "a command cannot hold a NUL character"));
-        }
-        let syntax = if text.contains("{#") { &NO_COMMENTS } else { &USUAL };
-        let parsed = machinery::parse(text, "", (*syntax).clone()).map_err(|error| {
-            problem(&error, text, at).help("for literal braces, write {% raw %}{{ ... }}{% endraw %}")
-        })?;
-        let mut generator = CodeGenerator::new("", text);
-        let ast::Stmt::Template(template) = &parsed else { unreachable!("a parse gives a template") };
-        let one_value = if let [ast::Stmt::EmitExpr(emit)] = &template.children[..] {
-            generator.compile_expr(&emit.expr);
-            true
-        } else {
-            generator.compile_stmt(&parsed);
-            false
-        };
-        let instructions = generator.finish().0;
-        let mut code: Box<[_]> =
-            (0..).map_while(|index| Some((instructions.get(index)?.clone(), instructions.get_span(index)))).collect();
-        for index in 1..code.len() {
-            if let (Instruction::LoadConst(path), Instruction::CallFunction("file" | "files", Some(1))) =
-                (&code[index - 1].0, &code[index].0)
-                && let Some(path) = path.as_str()
-            {
-                code[index - 1].0 = Instruction::LoadConst(Value::from_object(LiteralPath(path.into())));
-            }
-        }
-        Ok(Template { source: text, code, one_value })
-    }
-
-    pub fn source(&self) -> &'static str {
-        self.source
-    }
-
-    pub(super) fn get(&self, index: u32) -> Option<&Instruction<'static>> {
-        self.code.get(index as usize).map(|(instruction, _)| instruction)
+    /// Adds what it mentions to `mentions`. `None` if it has a mistake.
+    pub(super) fn compile(
+        source: &'static str,
+        at: At,
+        mentions: &mut Vec<Mentioned>,
+        problems: &mut Problems,
+    ) -> Option<Template> {
+        let code = problems.take(parse(source, at))?;
+        mentions::scan(&code, at, mentions, problems).then(|| Template(code.with_own_rules()))
     }
 
     /// It is exactly one `{{ }}`, so its value keeps its type.
     pub fn is_one_value(&self) -> bool {
-        self.one_value
+        self.0.is_one_value
+    }
+
+    /// The strings and the plain text that are written in it.
+    pub fn literals(&self) -> impl Iterator<Item = Arc<str>> {
+        self.0.literals()
     }
 
     pub fn value(&self, scope: Value, at: At) -> Result<Value, Problem> {
@@ -140,11 +43,11 @@ impl Template {
     /// A script in which the shell interprets none of the values. One `{{ }}` that is a list or `none` stays that.
     pub fn script(&self, scope: Value, at: At) -> Result<Value, Problem> {
         let value = self.evaluate(&FOR_SHELL, scope, at)?;
-        let marked = match value.kind() {
-            ValueKind::None | ValueKind::Seq | ValueKind::Iterable => return Ok(value),
-            _ if self.one_value => shell::mark(&value),
-            _ => as_text(&value),
-        };
+        if value.is_none() || is_list(&value) {
+            return Ok(value);
+        }
+        let marked = if self.is_one_value() { shell::mark(&value) } else { Ok(as_text(&value)) };
+        let marked = marked.map_err(|error| problem(&error, self.0.source, at))?;
         shell::quote(&marked).map(Value::from).map_err(|place| {
             Problem::at(at, format!("a value that is not a number cannot be kept as text {place}"))
                 .help("pass it through `env` and write \"$NAME\", or add `| raw` to let the shell interpret it")
@@ -152,34 +55,30 @@ impl Template {
     }
 
     fn evaluate(&self, environment: &'static Environment, scope: Value, at: At) -> Result<Value, Problem> {
-        let mut instructions = Instructions::new("", self.source);
-        for (instruction, span) in self.code.iter().cloned() {
-            match span {
-                Some(span) => instructions.add_with_span(instruction, span),
-                None => instructions.add(instruction),
-            };
-        }
-        let (mut text, blocks) = (String::new(), BTreeMap::new());
+        let (instructions, blocks, mut text) = (self.0.to_instructions(), BTreeMap::new(), String::new());
         let mut output = machinery::make_string_output(&mut text);
-        let evaluated = machinery::eval(environment, &instructions, scope, &blocks, &mut output, AutoEscape::None);
-        let value = evaluated.and_then(|(value, mut state)| match value {
-            // Formatting tells a missing name, which is an error, from an `if` without `else`, which is none.
-            Some(value) if value.is_undefined() => state.format(value).map(|_| Some(Value::from(()))),
-            value => Ok(value),
-        });
+        let one_value = machinery::eval(environment, &instructions, scope, &blocks, &mut output, AutoEscape::None)
+            .and_then(|(left, mut state)| {
+                left.filter(|_| self.is_one_value()).map(|value| defined(&mut state, value)).transpose()
+            })
+            .map_err(|error| problem(&error, self.0.source, at))?;
         drop(output);
-        let value = value.map_err(|error| problem(&error, self.source(), at))?;
-        Ok(value.filter(|_| self.one_value).unwrap_or_else(|| text.into()))
+        Ok(one_value.unwrap_or_else(|| text.into()))
     }
 }
 
-fn syntax(comment_start: &'static str, comment_end: &'static str) -> SyntaxConfig {
-    let mut builder = SyntaxConfig::builder();
-    builder
-        .comment_delimiters(comment_start, comment_end)
-        .keep_trailing_newline(true)
-        .build()
-        .expect("distinct delimiters")
+fn parse(source: &'static str, at: At) -> Result<Code, Problem> {
+    if source.contains('\0') {
+        return Err(Problem::at(at, shell::HOLDS_NUL));
+    }
+    depth::check(source, at)?;
+    Code::compile(source).map_err(|error| {
+        let pasted = error.range().and_then(|range| lookalike::near(source, range));
+        match pasted {
+            Some(found) => found.problem(at.narrow(found.text)),
+            None => problem(&error, source, at).help("for literal braces, write {% raw %}{{ ... }}{% endraw %}"),
+        }
+    })
 }
 
 fn problem(error: &Error, text: &str, at: At) -> Problem {

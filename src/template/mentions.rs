@@ -1,8 +1,13 @@
 //! What a template mentions, in every branch. The graph's edges come from here.
 
-use minijinja::machinery::Instruction;
+use std::cell::LazyCell;
 
-use super::jinja::{Template, global_names};
+use minijinja::machinery::Instruction;
+use rustc_hash::FxHashSet;
+
+use super::code::Code;
+use super::language::is_global;
+use crate::pipeline::problem::nearest;
 use crate::pipeline::source::At;
 use crate::pipeline::{Problem, Problems};
 
@@ -49,19 +54,15 @@ const NAMES: [&str; 12] =
 const STAGE_ATTRIBUTES: [&str; 7] = ["out", "data", "record", "url", "port", "gpus", "log"];
 
 /// Returns false if it found a mistake.
-pub fn scan(template: &Template, at: At, mentions: &mut Vec<Mentioned>, problems: &mut Problems) -> bool {
-    let all = || (0..).map_while(|index| template.get(index));
-    let is_local = |name: &str| {
-        ["loop", "caller"].contains(&name)
-            || all().any(|other| matches!(other, Instruction::StoreLocal(local) if *local == name))
-    };
+pub fn scan(code: &Code, at: At, mentions: &mut Vec<Mentioned>, problems: &mut Problems) -> bool {
+    let locals = LazyCell::new(|| locals(code));
     let mut sound = true;
-    for (index, instruction) in (0..).zip(all()) {
+    for (index, instruction) in code.iter().enumerate() {
         let (Instruction::Lookup(root) | Instruction::CallFunction(root, _)) = instruction else { continue };
-        if !NAMES.contains(root) && (is_local(root) || global_names().any(|name| name == *root)) {
+        if !NAMES.contains(root) && (locals.contains(root) || is_global(root)) {
             continue;
         }
-        match problems.take(mention(root, template, index + 1, at)) {
+        match problems.take(mention(root, code, index + 1, at)) {
             Some(what) => mentions.push(Mentioned { what, at }),
             None => sound = false,
         }
@@ -69,7 +70,16 @@ pub fn scan(template: &Template, at: At, mentions: &mut Vec<Mentioned>, problems
     sound
 }
 
-fn mention(root: &str, code: &Template, next: u32, at: At) -> Result<Mention, Problem> {
+fn locals(code: &Code) -> FxHashSet<&'static str> {
+    let stored = code.iter().filter_map(|instruction| match instruction {
+        Instruction::StoreLocal(name) => Some(*name),
+        _ => None,
+    });
+    stored.chain(["loop", "caller"]).collect()
+}
+
+/// `next` is the index after the instruction that names `root`.
+fn mention(root: &str, code: &Code, next: usize, at: At) -> Result<Mention, Problem> {
     Ok(match (root, attribute(code, next)) {
         ("params", Some((name, _))) => Mention::Param(name),
         ("params", None) => Mention::AllParams,
@@ -101,20 +111,28 @@ fn mention(root: &str, code: &Template, next: u32, at: At) -> Result<Mention, Pr
         }
         ("port", _) => Mention::Port,
         _ if NAMES.contains(&root) => Mention::Other,
-        _ => {
-            let problem = Problem::unknown(Some(at.narrow(root)), "name", root, NAMES);
-            let is_slip = crate::pipeline::problem::nearest(root, NAMES).is_some();
-            return Err(if is_slip {
-                problem
-            } else {
-                problem.help(format!("a param is written params.{root}, and a string needs quotes"))
-            });
-        }
+        _ => return Err(unknown_name(root, code.source, at)),
     })
 }
 
+fn unknown_name(name: &str, source: &str, at: At) -> Problem {
+    let problem = Problem::unknown(Some(at.narrow(name)), "name", name, NAMES);
+    let mut paths = source.split(|c: char| !(c.is_alphanumeric() || "_-.".contains(c)));
+    // `stages.my-server` is a subtraction.
+    let dashed = paths.find_map(|path| {
+        let (root, rest) = path.split_once('.')?;
+        let whole = rest.split('.').next()?;
+        whole.split('-').skip(1).any(|part| part == name).then(|| format!("{root}['{whole}']"))
+    });
+    match dashed {
+        Some(indexed) => problem.help(format!("a name with `-` is written {indexed}")),
+        None if nearest(name, NAMES).is_some() => problem,
+        None => problem.help(format!("a param is written params.{name}, and a string needs quotes")),
+    }
+}
+
 /// The `.name` or `["name"]` at `index`, and the index after it.
-fn attribute(code: &Template, index: u32) -> Option<(&'static str, u32)> {
+fn attribute(code: &Code, index: usize) -> Option<(&'static str, usize)> {
     match (code.get(index)?, code.get(index + 1)) {
         (Instruction::GetAttr(name), _) => Some((name, index + 1)),
         (Instruction::LoadConst(name), Some(Instruction::GetItem)) => {

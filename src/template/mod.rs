@@ -1,15 +1,20 @@
 //! Templates: compiled once, asked what they mention, and rendered so that a value stays text.
 
+mod code;
+mod depth;
 mod jinja;
+mod language;
 mod mentions;
 mod shell;
+mod value;
 
 use minijinja::Value;
 
-pub use self::jinja::{LiteralPath, Template, as_text};
+pub use self::jinja::Template;
 pub use self::mentions::{Mention, Mentioned};
+pub use self::value::{as_text, from_json, is_list, items, strings, to_json};
 use crate::pipeline::source::At;
-use crate::pipeline::{self, Node, Problems};
+use crate::pipeline::{self, Node, Problem, Problems};
 
 /// A TOML value whose strings are templates.
 pub struct Expr {
@@ -43,19 +48,21 @@ impl Expr {
 
     /// A `when`, which needs no braces.
     pub fn condition(node: &Node, mentions: &mut Vec<Mentioned>, problems: &mut Problems) -> Expr {
-        match node.value {
-            pipeline::Value::Text(text) if !is_template(text) => Expr {
-                at: node.at,
-                form: Self::template(format!("{{{{ {text} }}}}").leak(), node.at, mentions, problems),
-            },
-            _ => Self::compile(node, mentions, problems),
+        let pipeline::Value::Text(text) = node.value else { return Self::compile(node, mentions, problems) };
+        let source = if is_template(text) { text.trim() } else { format!("{{{{ {text} }}}}").leak() };
+        let form = Self::template(source, node.at, mentions, problems);
+        // Any text is true, even "false".
+        if matches!(&form, Form::Template(template) if !template.is_one_value()) {
+            problems.push(
+                Problem::at(node.at, "`when` takes one expression, but this gives text")
+                    .help("leave out the braces, as in when = \"params.tp > 1\""),
+            );
         }
+        Expr { at: node.at, form }
     }
 
-    fn template(text: &'static str, at: At, mentions: &mut Vec<Mentioned>, problems: &mut Problems) -> Form {
-        let template = problems.take(Template::compile(text, at));
-        let sound = template.filter(|template| mentions::scan(template, at, mentions, problems));
-        sound.map_or(Form::Constant(Value::from(())), Form::Template)
+    fn template(source: &'static str, at: At, mentions: &mut Vec<Mentioned>, problems: &mut Problems) -> Form {
+        Template::compile(source, at, mentions, problems).map_or(Form::Constant(Value::from(())), Form::Template)
     }
 
     pub fn may_be_none(&self) -> bool {
@@ -65,12 +72,4 @@ impl Expr {
 
 fn is_template(text: &str) -> bool {
     text.contains("{{") || text.contains("{%")
-}
-
-pub fn from_json(json: &serde_json::Value) -> Value {
-    Value::from(minijinja::value::Serde(json))
-}
-
-pub fn to_json(value: &Value) -> serde_json::Value {
-    serde_json::to_value(value).unwrap_or_default()
 }

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::source::{At, Sources};
 use super::types::Type;
-use super::{Node, Pair, Problem, Problems, Table, Value, builtin, fields, settings};
+use super::{Node, Pair, Problem, Problems, Table, Value, builtin, fields, inherit, settings};
 
 pub struct InputDeclaration {
     pub name: &'static str,
@@ -23,12 +23,13 @@ pub struct StageFile {
     pub stages: Table,
 }
 
-pub struct Library {
+/// Reads each stage file once.
+pub struct StageFiles {
     pub sources: Sources,
     files: FxHashMap<Utf8PathBuf, Arc<StageFile>>,
 }
 
-impl Library {
+impl StageFiles {
     pub fn new(sources: Sources) -> Self {
         Self { sources, files: FxHashMap::default() }
     }
@@ -46,7 +47,7 @@ impl Library {
         let inputs = table.remove_table("inputs", problems).0.into_iter();
         let inputs = inputs.filter_map(|pair| problems.take(declaration(pair))).collect();
         let (mut stage, mut stages) = (table.remove_table("stage", problems), table.remove_table("stages", problems));
-        super::stage::copy_likes(&mut stages, problems);
+        inherit::copy_likes(&mut stages, problems);
         for nested in ["uses", "with", "when", "like"].into_iter().filter_map(|name| stage.remove(name)) {
             problems.push(
                 Problem::at(nested.at, "a stage file's [stage] cannot have `uses`, `with`, `when` or `like`")
