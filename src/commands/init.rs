@@ -22,8 +22,19 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    let base = format!("builtin:{}", args.from);
-    let params = Pipeline::load(base.as_str().into())?.params;
+    let text = starter(&format!("builtin:{}", args.from))?;
+    let file = &args.file;
+    let mut created = std::fs::File::create_new(file).with_context(|| format!("cannot create {file}"))?;
+    created.write_all(text.as_bytes())?;
+    std::fs::write(file.with_file_name(SCHEMA_FILE), super::schema::text())?;
+    let argument =
+        if file == super::DEFAULT_FILE { String::new() } else { format!(" {}", shlex::try_quote(file.as_str())?) };
+    super::print(&format!("wrote {file}; run it with `pipe run{argument}`\n"))
+}
+
+/// A pipeline that extends `base`, and lists its params as comments.
+fn starter(base: &str) -> anyhow::Result<String> {
+    let params = Pipeline::load(base.into())?.params;
     let mut text = format!(
         "#:schema ./{SCHEMA_FILE}\nextends = \"{base}\"\n\n# Uncomment a param to change it, or try one with `pipe run --set NAME=VALUE`.\n"
     );
@@ -36,6 +47,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         .iter()
         .map(|(name, param)| (name, param.at, params.overrides.get(name).unwrap_or(param)))
         .collect();
+    // The base's own params come before those of its parts.
     declared.sort_by_key(|(_, at, _)| at.map(|at| (at.source.path.components().count(), &at.source.path, at.start)));
     for (name, _, param) in declared {
         // A built-in's own files are not beside the new one.
@@ -43,11 +55,5 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
             text += &format!("# {name} = {}\n", toml::Value::try_from(&param.value)?);
         }
     }
-    let file = &args.file;
-    let mut created = std::fs::File::create_new(file).with_context(|| format!("cannot create {file}"))?;
-    created.write_all(text.as_bytes())?;
-    std::fs::write(file.with_file_name(SCHEMA_FILE), super::schema::text())?;
-    let argument =
-        if file == super::DEFAULT_FILE { String::new() } else { format!(" {}", shlex::try_quote(file.as_str())?) };
-    super::print(&format!("wrote {file}; run it with `pipe run{argument}`\n"))
+    Ok(text)
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use camino::{Utf8Path, Utf8PathBuf};
 
+use crate::graph::member_folder;
 use crate::pipeline::problem::suggest;
 use crate::results::{RunRecord, is_running, live_log};
 
@@ -34,16 +35,40 @@ struct Log {
     is_live: bool,
 }
 
+impl Log {
+    /// A receipt is written when its stage has ended.
+    fn has_receipt(&self) -> bool {
+        self.path.with_file_name("receipt.json").exists()
+    }
+
+    /// Goes on until its stage ends, for as long as `follows` holds.
+    fn copy_to(&self, out: &mut impl Write, follows: impl Fn() -> bool) -> anyhow::Result<()> {
+        // Its stage printed nothing.
+        if !self.path.exists() && self.has_receipt() {
+            return Ok(());
+        }
+        let mut file = File::open(&self.path)
+            .with_context(|| format!("{} did not start, or its log has been evicted", self.id))?;
+        loop {
+            // Asked before the copy, so that the last lines are not missed.
+            let may_grow = self.is_live && follows() && self.path.exists() && !self.has_receipt();
+            std::io::copy(&mut file, out)?;
+            out.flush()?;
+            if !may_grow {
+                return Ok(());
+            }
+            std::thread::sleep(POLL);
+        }
+    }
+}
+
 /// Every log of a run: in the results once its stage has ended, and in the cache before that or for a hit.
 fn logs(run: &Utf8Path) -> anyhow::Result<Vec<Log>> {
     let (store, mut logs) = (crate::places::store()?, Vec::new());
     for stage in RunRecord::read(run)?.stages {
         let in_cache = || {
-            let within = stage
-                .trial
-                .as_ref()
-                .map(|_| format!("{}/{}", if stage.kind.serves() { "services" } else { "companions" }, stage.name));
-            Some(store.attempt(stage.attempt?).join(within.unwrap_or_default()))
+            let attempt = store.attempt(stage.attempt?);
+            Some(if stage.trial.is_some() { attempt.join(member_folder(stage.kind, &stage.name)) } else { attempt })
         };
         let folder = stage.record.as_ref().map(|record| run.join(record)).or_else(in_cache);
         logs.extend(folder.map(|folder| Log { id: stage.id, path: folder.join("log"), is_live: false }));
@@ -73,22 +98,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         if found.len() > 1 {
             writeln!(stdout, "==> {} <==", log.id)?;
         }
-        if !log.path.exists() && log.path.with_file_name("receipt.json").exists() {
-            continue;
-        }
-        let mut file =
-            File::open(&log.path).with_context(|| format!("{} did not start, or its log has been evicted", log.id))?;
-        loop {
-            // A receipt is written when its stage has ended.
-            let is_over = !(args.follow && log.is_live && is_running(&run) && log.path.exists())
-                || log.path.with_file_name("receipt.json").exists();
-            std::io::copy(&mut file, &mut stdout)?;
-            stdout.flush()?;
-            if is_over {
-                break;
-            }
-            std::thread::sleep(POLL);
-        }
+        log.copy_to(&mut stdout, || args.follow && is_running(&run))?;
     }
     Ok(ExitCode::SUCCESS)
 }

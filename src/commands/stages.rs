@@ -2,10 +2,7 @@
 
 use std::process::ExitCode;
 
-use anyhow::Context;
-
 use crate::pipeline::builtin;
-use crate::pipeline::problem::suggest;
 use crate::ui::table;
 
 #[derive(clap::Args)]
@@ -17,39 +14,35 @@ pub struct Args {
     source: bool,
 }
 
-fn description(table: Option<&toml::Table>) -> String {
-    table.and_then(|table| table.get("description")?.as_str()).unwrap_or_default().to_owned()
+pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    super::print(&match &args.name {
+        Some(name) if args.source => builtin::stage_text(name)?.to_owned(),
+        Some(name) => inputs(name)?,
+        None => format!(
+            "Stages, for `uses = \"NAME\"`:\n{}\nPipelines, for `extends = \"builtin:NAME\"`:\n{}",
+            listing(builtin::stages())?,
+            listing(builtin::pipelines())?
+        ),
+    })
 }
 
-pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    let Some(name) = &args.name else {
-        let rows = |files: &mut dyn Iterator<Item = (&str, &str)>| {
-            table(
-                &files
-                    .map(|(name, text)| vec![format!("  {name}"), description(text.parse().ok().as_ref())])
-                    .collect::<Vec<_>>(),
-                0..0,
-            )
+fn description(table: &toml::Table) -> String {
+    table.get("description").and_then(toml::Value::as_str).unwrap_or_default().to_owned()
+}
+
+fn listing<'a>(files: impl Iterator<Item = (&'a str, &'a str)>) -> anyhow::Result<String> {
+    let rows = files.map(|(name, text)| Ok(vec![format!("  {name}"), description(&text.parse()?)]));
+    Ok(table(&rows.collect::<anyhow::Result<Vec<_>>>()?, 0..0))
+}
+
+fn inputs(stage: &str) -> anyhow::Result<String> {
+    let file: toml::Table = builtin::stage_text(stage)?.parse()?;
+    let rows = file.get("inputs").and_then(toml::Value::as_table).into_iter().flatten().map(|(name, input)| {
+        let (default, description) = match input.as_table() {
+            Some(declaration) => (declaration.get("default"), description(declaration)),
+            None => (Some(input), String::new()),
         };
-        let (stages, pipelines) = (rows(&mut builtin::stages()), rows(&mut builtin::pipelines()));
-        return super::print(&format!(
-            "Stages, for `uses = \"NAME\"`:\n{stages}\nPipelines, for `extends = \"builtin:NAME\"`:\n{pipelines}"
-        ));
-    };
-    let unknown =
-        || format!("there is no library stage `{name}`; {}", suggest(name, builtin::stages().map(|(name, _)| name)));
-    let (_, text) = builtin::stages().find(|(known, _)| known == name).with_context(unknown)?;
-    if args.source {
-        return super::print(text);
-    }
-    let file: toml::Table = text.parse()?;
-    let inputs = file.get("inputs").and_then(toml::Value::as_table).into_iter().flatten().map(|(name, input)| {
-        let default = input.get("default").or((!input.is_table()).then_some(input));
-        vec![
-            format!("  {name}"),
-            default.map_or("(required)".into(), |default| format!("= {default}")),
-            description(input.as_table()),
-        ]
+        vec![format!("  {name}"), default.map_or("(required)".into(), |default| format!("= {default}")), description]
     });
-    super::print(&format!("{name}: {}\n\n{}", description(Some(&file)), table(&inputs.collect::<Vec<_>>(), 0..0)))
+    Ok(format!("{stage}: {}\n\n{}", description(&file), table(&rows.collect::<Vec<_>>(), 0..0)))
 }
