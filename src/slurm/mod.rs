@@ -6,20 +6,22 @@
 mod job;
 mod nodes;
 pub mod order;
+mod partition;
 pub mod pyxis;
 mod queue;
 mod script;
+mod shared;
 
 use std::sync::OnceLock;
 
 use anyhow::Context as _;
-use camino::Utf8Path;
 use pipe_cache::Store;
 use tokio::sync::Semaphore;
 
 pub use self::nodes::Nodes;
-use self::nodes::Partition;
+use self::partition::Partition;
 use self::queue::Queue;
+use self::shared::Shared;
 use crate::graph::{Graph, Unit};
 use crate::pipeline::settings::Slurm;
 use crate::pipeline::source::Sources;
@@ -44,8 +46,8 @@ impl Cluster {
         let settings = settings(graph)?;
         let partition =
             Partition::look_up(settings.partition.as_deref()).context("--executor slurm needs a Slurm cluster")?;
-        for (what, path) in [("the cache", store.root()), ("pipe", places::executable())] {
-            anyhow::ensure!(!(partition.has_other_hosts && is_surely_local(path)), "{}", unseen(what, path));
+        for shared in [Shared::Cache, Shared::Executable] {
+            anyhow::ensure!(!(partition.has_other_hosts && shared.is_surely_local(store)), "{}", shared.unseen(store));
         }
         Ok(Cluster {
             nodes: Nodes::new(store, &partition, &settings),
@@ -84,17 +86,4 @@ fn settings(graph: &Graph) -> anyhow::Result<Slurm> {
     table.merge(graph.pipeline.slurm.clone());
     let settings = Slurm::read(&table, &mut problems);
     Ok(problems.or(settings)?)
-}
-
-/// A disk of this host may be exported to the nodes, which only a job can tell. Memory and /tmp never are.
-fn is_surely_local(path: &Utf8Path) -> bool {
-    const TMPFS: u32 = 0x0102_1994;
-    let kind =
-        path.ancestors().find_map(|folder| rustix::fs::statfs(folder.as_str()).ok()).map(|found| found.f_type as u32);
-    kind == Some(TMPFS) || ["/tmp", "/var/tmp"].iter().any(|folder| path.starts_with(folder))
-}
-
-fn unseen(what: &str, path: &Utf8Path) -> String {
-    let how = if what == "the cache" { "set PIPE_CACHE_DIR to a folder" } else { "put it" };
-    format!("the nodes cannot see {what} at {path}; {how} on a shared file system")
 }

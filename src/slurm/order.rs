@@ -30,6 +30,7 @@ pub struct Order {
 }
 
 impl Order {
+    pub const FILE: &str = "order.json";
     pub const FORMAT: u32 = 1;
 }
 
@@ -41,9 +42,13 @@ pub struct Answer {
     pub attempted: Option<Attempted>,
 }
 
+impl Answer {
+    pub const FILE: &str = "answer.json";
+}
+
 /// `pipe slurm-job FOLDER`.
 pub fn carry_out(folder: &Utf8Path) -> anyhow::Result<ExitCode> {
-    let order: Order = serde_json::from_slice(&std::fs::read(folder.join("order.json"))?)
+    let order: Order = serde_json::from_slice(&std::fs::read(folder.join(Order::FILE))?)
         .context("another version of pipe submitted this job")?;
     anyhow::ensure!(order.format == Order::FORMAT, "another version of pipe submitted this job");
     let options = Options { gpus: None, ..order.options };
@@ -56,24 +61,20 @@ pub fn carry_out(folder: &Utf8Path) -> anyhow::Result<ExitCode> {
         let key = keyed.key;
         let attempted = if keyed.portable.key() != order.ingredients.key() {
             let change = keyed.portable.explain(&order.ingredients);
-            Some(Attempted::Ran(Ran::failed(
-                &keyed,
-                anyhow::anyhow!("is not the same on node {} as when it was submitted: {change}", context.host().name),
-            )))
+            let node = &context.host().name;
+            let error = anyhow::anyhow!("is not the same on node {node} as when it was submitted: {change}");
+            Some(Attempted::Ran(Ran::failed(&keyed, error)))
         } else if order.expected_node.is_some_and(|expected| expected.difference(context.host()).is_some()) {
             None
         } else {
-            Some(
-                run::on_thread(move || {
-                    run::attempt(context, &keyed, order.reuse, &context.progress.line(&keyed.unit.id(), "", None))
-                })
-                .await,
-            )
+            let attempt =
+                move || run::attempt(context, &keyed, order.reuse, &context.progress.line(&keyed.unit.id(), "", None));
+            Some(run::on_thread(attempt).await)
         };
         anyhow::Ok((key, attempted))
     })??;
     context.pool.shut_down();
     let answer = Answer { node: context.host().clone(), key, attempted };
-    pipe_cache::write_atomically(&folder.join("answer.json"), &serde_json::to_vec(&answer)?)?;
+    pipe_cache::write_atomically(&folder.join(Answer::FILE), &serde_json::to_vec(&answer)?)?;
     Ok(ExitCode::SUCCESS)
 }

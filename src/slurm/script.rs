@@ -3,16 +3,14 @@
 use std::time::Duration;
 
 use super::Cluster;
+use super::order::Order;
+use super::partition::Share;
+use super::shared::Shared;
 use crate::graph::Unit;
 use crate::pipeline::stage::Kind;
 use crate::places;
 use crate::render::Spec;
 use crate::run::gpu_count;
-
-/// How a job says, with nowhere to write, which path it cannot see.
-pub const NO_EXECUTABLE: i32 = 95;
-pub const NO_CACHE: i32 = 96;
-pub const NO_FOLDER: i32 = 97;
 
 /// For checking inputs before the trial, and hashing outputs after it.
 const MARGIN: Duration = Duration::from_secs(600);
@@ -25,10 +23,14 @@ impl Cluster {
         let (pipe, folder) = (quoted(places::executable().as_str()), quoted(places::current_folder().as_str()));
         format!(
             "#!/bin/bash\n{directives}\
-             test -x {pipe} || exit {NO_EXECUTABLE}\n\
-             test -f \"$1/order.json\" || exit {NO_CACHE}\n\
-             cd {folder} || exit {NO_FOLDER}\n\
-             PIPE_HOST_DIR=\"$1/host\" exec {pipe} slurm-job \"$1\" >\"$1/log\" 2>&1\n"
+             test -x {pipe} || exit {no_executable}\n\
+             test -f \"$1/{order}\" || exit {no_cache}\n\
+             cd {folder} || exit {no_folder}\n\
+             PIPE_HOST_DIR=\"$1/host\" exec {pipe} slurm-job \"$1\" >\"$1/log\" 2>&1\n",
+            order = Order::FILE,
+            no_executable = Shared::Executable as i32,
+            no_cache = Shared::Cache as i32,
+            no_folder = Shared::CurrentFolder as i32,
         )
     }
 
@@ -55,20 +57,21 @@ impl Cluster {
         options.extend(self.placement());
         options.extend((gpus > 0).then(|| format!("--gres=gpu:{gpus}")));
         // Slurm's default of one CPU would starve a server and its client, so a trial gets its GPUs' share of the node.
-        let share = self
-            .partition
-            .per_gpu
-            .filter(|_| gpus > 0)
-            .map(|(cpus, mib)| (cpus.max(1) * gpus as u64, mib * gpus as u64 * 9 / 10));
+        let share = self.partition.per_gpu.filter(|_| gpus > 0).map(|per_gpu| Share {
+            cpus: per_gpu.cpus.max(1) * gpus as u64,
+            // A tenth is left to the system.
+            mib: per_gpu.mib * gpus as u64 * 9 / 10,
+        });
         let takes_node = settings.exclusive && super::is_trial(unit, specs);
         options.extend(takes_node.then(|| "--exclusive".into()));
         if !is_directed(&["--cpus", "-c"]) {
-            let cpus = if takes_node { self.partition.cpus } else { share.map_or(2, |(cpus, _)| cpus) };
+            let cpus = if takes_node { self.partition.cpus } else { share.map_or(2, |share| share.cpus) };
             options.push(format!("--cpus-per-task={}", cpus.min(self.partition.cpus)));
         }
-        if !is_directed(&["--mem"]) {
-            options
-                .extend(if takes_node { Some(0) } else { share.map(|(_, mib)| mib) }.map(|mib| format!("--mem={mib}")));
+        if !is_directed(&["--mem=", "--mem ", "--mem-per-"]) {
+            // 0 is all of it.
+            let mib = if takes_node { Some(0) } else { share.map(|share| share.mib) };
+            options.extend(mib.map(|mib| format!("--mem={mib}")));
         }
         // A job that asks for more than its partition allows would be pending for ever.
         let derived = longest(unit, specs).map(|time| self.partition.time_limit.map_or(time, |limit| time.min(limit)));

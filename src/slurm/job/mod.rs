@@ -1,4 +1,6 @@
-//! One job, from the submitting side: submit or adopt it, follow it, and say what became of it.
+//! One job, from the submitting side: submit or adopt it, and follow it to its end.
+
+mod ending;
 
 use std::time::{Duration, Instant};
 
@@ -7,21 +9,18 @@ use camino::Utf8PathBuf;
 use pipe_cache::Digest;
 use rustix::process::Signal;
 
+use super::Cluster;
 use super::order::{Answer, Order};
 use super::queue::Listed;
-use super::{Cluster, script, unseen};
 use crate::places;
 use crate::process::cancel::{self, Cancelled};
 use crate::process::{ask, environment};
-use crate::results::log;
-use crate::run::{Attempted, Context, Keyed, Ran, Reuse, Stopped, gpu_count, on_thread};
+use crate::run::{Attempted, Context, Keyed, Ran, Reuse, gpu_count, on_thread};
 use crate::ui::Line;
 
 /// How often the job's files are looked at. That asks nothing of Slurm.
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 const LONGEST_POLL: Duration = Duration::from_secs(30);
-/// A shared file system can show a node's write this much later.
-const FILE_DELAY: Duration = Duration::from_secs(60);
 
 struct Job<'a> {
     cluster: &'a Cluster,
@@ -75,14 +74,11 @@ impl Job<'_> {
             }
         }
         self.line.start();
-        let id = match adopted {
-            Some(job) => job.id.clone(),
-            None => self.submit(reuse).await?,
+        let (id, how) = match adopted {
+            Some(job) => (job.id.clone(), "adopted from an earlier run"),
+            None => (self.submit(reuse).await?, "submitted"),
         };
-        self.line.phase(&format!(
-            "job {id} {}",
-            if adopted.is_some() { "adopted from an earlier run" } else { "submitted" }
-        ));
+        self.line.phase(&format!("job {id} {how}"));
         let ended = self.follow(&id).await?;
         let outcome = self.conclude(&id, ended.as_ref()).await;
         pipe_cache::remove_folder(&self.folder);
@@ -96,8 +92,8 @@ impl Job<'_> {
         self.cluster.fatal.get().map_or(Ok(()), |cause| Err(anyhow!("{cause}")))
     }
 
-    async fn submit(&self, reuse: Reuse) -> anyhow::Result<String> {
-        self.ensure_wanted()?;
+    /// Returns the path of its script.
+    fn write_folder(&self, reuse: Reuse) -> anyhow::Result<Utf8PathBuf> {
         let (context, keyed) = (self.context, self.keyed);
         let order = Order {
             format: Order::FORMAT,
@@ -113,14 +109,21 @@ impl Job<'_> {
         let (order, script) = (serde_json::to_vec(&order)?, self.folder.join("job.sh"));
         pipe_cache::remove_folder(&self.folder);
         std::fs::create_dir_all(&self.folder)
-            .and_then(|()| std::fs::write(self.folder.join("order.json"), order))
+            .and_then(|()| std::fs::write(self.folder.join(Order::FILE), order))
             .and_then(|()| std::fs::write(&script, self.cluster.script(keyed.unit, &keyed.rendered.specs)))
             .with_context(places::cache_advice)?;
+        Ok(script)
+    }
+
+    /// Returns its id.
+    async fn submit(&self, reuse: Reuse) -> anyhow::Result<String> {
+        self.ensure_wanted()?;
+        let script = self.write_folder(reuse)?;
         // The job gets this environment, secrets included, from Slurm and not from a file. Its GPUs are Slurm's to say.
         let unset = environment::matching(["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"])
             .map(|(name, _)| format!("--unset={name}"));
         let sbatch = [
-            format!("PIPE_CACHE_DIR={}", context.store.root()),
+            format!("PIPE_CACHE_DIR={}", self.context.store.root()),
             "sbatch".into(),
             "--parsable".into(),
             format!("--job-name={}", self.name),
@@ -152,18 +155,19 @@ impl Job<'_> {
             if cancel::signal() == Some(Signal::HUP.as_raw()) || (cancelled && cancel::insisted()) {
                 bail!(Cancelled);
             }
-            if self.ensure_wanted().is_err() && !std::mem::replace(&mut cancelled, true) {
+            if !cancelled && self.ensure_wanted().is_err() {
+                cancelled = true;
                 self.cancel().await;
             }
-            let is_ending = cancelled || self.folder.join("answer.json").exists();
+            let is_ending = cancelled || self.folder.join(Answer::FILE).exists();
             let age = if is_ending {
                 Duration::from_secs(1)
             } else {
                 (start.elapsed() / 10).clamp(Duration::from_secs(2), LONGEST_POLL)
             };
             let progress = self.folder.join("progress");
-            match self.cluster.queue.as_of(Instant::now().checked_sub(age).map_or(start, |time| time.max(start))).await
-            {
+            let since = Instant::now().checked_sub(age).map_or(start, |time| time.max(start));
+            match self.cluster.queue.as_of(since).await {
                 // A controller that is restarting ends no job.
                 Err(error) if !cancelled => self.line.phase(&format!("job {id}: {error}")),
                 Err(_) => return Ok(None),
@@ -183,77 +187,4 @@ impl Job<'_> {
             tokio::time::sleep(LOOK_EVERY).await;
         }
     }
-
-    /// The job's own answer decides. Slurm's state only explains why there is none, or why it was cut short.
-    async fn conclude(&self, id: &str, ended: Option<&Listed>) -> anyhow::Result<(Attempted, Digest)> {
-        let (path, start) = (self.folder.join("answer.json"), Instant::now());
-        while ended.is_some_and(|job| job.state == "COMPLETED")
-            && !path.exists()
-            && start.elapsed() < FILE_DELAY
-            && !cancel::requested()
-        {
-            tokio::time::sleep(LOOK_EVERY).await;
-        }
-        let interruption = self.ensure_wanted().err().or_else(|| Some(anyhow!("job {id} {}", interruption(ended?)?)));
-        let Some(answer) = std::fs::read(&path).ok().and_then(|bytes| serde_json::from_slice::<Answer>(&bytes).ok())
-        else {
-            return Err(interruption.unwrap_or_else(|| self.why_silent(id, ended)));
-        };
-        let (measures, lead) = (self.keyed.unit.measures(), self.keyed.unit.trial.lead);
-        let learned = if measures { self.cluster.nodes.learn(self.with_gpus(), &answer.node) } else { Ok(()) };
-        let mut attempted = answer.attempted.unwrap_or(Attempted::LookAgain);
-        if let Attempted::Ran(ran) = &mut attempted {
-            ran.attempt.inspect(|attempt| self.context.usage.add(*attempt));
-            match (&ran.result, interruption) {
-                (Err(_), Some(cause)) => ran.result = Err(Stopped::because(lead, cause)),
-                (Err(Stopped::Cancelled), None) => {
-                    ran.result = Err(Stopped::because(lead, anyhow!("job {id} was signalled")))
-                }
-                (Err(_), None) => {}
-                (Ok(hit), _) => {
-                    learned?;
-                    if measures {
-                        self.cluster.nodes.rely_on(self.with_gpus());
-                    }
-                    let pipe_cache::Condition::Whole(trees) = self.context.store.inspect(hit) else {
-                        bail!("job {id} made an output that cannot be read from here")
-                    };
-                    let bytes = trees.iter().flat_map(|tree| &tree.items).map(|item| item.size()).sum();
-                    self.context.added_bytes.fetch_add(bytes, std::sync::atomic::Ordering::Relaxed);
-                    ran.trees = trees;
-                }
-            }
-        } else {
-            learned?;
-        }
-        Ok((attempted, answer.key))
-    }
-
-    fn why_silent(&self, id: &str, ended: Option<&Listed>) -> anyhow::Error {
-        let (what, path) = match ended.map(|job| job.exit_code) {
-            Some(script::NO_EXECUTABLE) => ("pipe", places::executable()),
-            Some(script::NO_CACHE) => ("the cache", self.context.store.root()),
-            Some(script::NO_FOLDER) => ("the current folder", places::current_folder()),
-            _ => {
-                let state = ended.map_or("left the queue".into(), |job| format!("ended as {}", job.state));
-                return anyhow!(
-                    "{}",
-                    format!("job {id} {state} without a result\n{}", log::tail(&self.folder.join("log"), 20))
-                        .trim_end()
-                );
-            }
-        };
-        anyhow!("{}", self.cluster.fatal.get_or_init(|| unseen(what, path)))
-    }
-}
-
-fn interruption(job: &Listed) -> Option<&'static str> {
-    Some(match job.state.as_str() {
-        "TIMEOUT" | "DEADLINE" => "reached its time limit; raise `time` in [slurm]",
-        "PREEMPTED" => "was preempted",
-        "NODE_FAIL" | "BOOT_FAIL" => "lost its node",
-        "OUT_OF_MEMORY" => "ran out of memory; ask for more with a --mem directive",
-        "CANCELLED" => "was cancelled by someone else",
-        _ => return None,
-    })
 }
