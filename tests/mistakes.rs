@@ -49,6 +49,10 @@ refused! {
     dash_in_a_mention: "[stages.my-client]\nrun = 'true'\n[stages.a]\nrun = 'ls {{ stages.my-client.out }}'", [];
     when_that_gives_text: "[params]\nn = 1\n[stages.a]\nwhen = '{{ params.n }} > 1'\nrun = 'true'", [];
     like_itself: "[stages.a]\nlike = 'b'\nrun = 'true'\n[stages.b]\nlike = 'a'\nrun = 'true'", [];
+    unknown_filter_in_any_branch: "[stages.a]\nrun = 'echo {% if false %}{{ out | jion }} {{ out is numbr }}{% endif %}'", [];
+    stage_as_a_value: "[stages.a]\nrun = 'true'\n[stages.b]\nrun = 'ls {{ stages.a ~ \"/x\" }}'\n[stages.c]\nrun = ['ls', '{{ [stages.a] }}']", [];
+    not_a_variable_name: "[stages.a]\nrun = 'true'\npass_env = 'A, B'\nsecrets = ['HF_*', '$TOKEN']", [];
+    too_many_brackets: &format!("[stages.a]\nrun = '{{% set {}a{} = 1 %}}'", "(".repeat(900), ")".repeat(900)), [];
     too_large_a_file: &"#".repeat(17 << 20), [];
 }
 

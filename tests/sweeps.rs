@@ -180,6 +180,26 @@ fn a_chain_of_likes_holds_in_any_order() {
 }
 
 #[test]
+fn a_point_is_no_text_but_can_be_passed_to_a_stage_file() {
+    let project =
+        Project::new("[stages.a]\nrun = 'echo a > x'\n[stages.s]\nuses = './cat.toml'\nwith.all = '{{ points.a }}'");
+    let stage_file = |item| format!("[inputs]\nall = []\n[stage]\nrun = 'cat {{{{ {item} }}}}/x > x'");
+    project.write("cat.toml", &stage_file("inputs.all[0].out"));
+    assert_eq!(values(&project, &[]), ["a"]);
+    project.write("cat.toml", &stage_file("inputs.all[0]"));
+    project.run(&[]).exits(1).says("write a part of it, such as `.out`");
+}
+
+#[test]
+fn values_that_read_the_same_have_results_of_their_own() {
+    let project =
+        Project::new("[params]\no = {}\n[sweep]\no.a = [1, '1']\n[stages.s]\nrun = 'echo {{ params.o }} > x'");
+    let results = project.run(&[]).ok().results();
+    let kept = ["s@o.a=1", "s@o.a=1~2"].map(|id| project.read(results.join("outputs").join(id).join("x")));
+    assert_eq!(kept, ["{\"a\":1}\n", "{\"a\":\"1\"}\n"]);
+}
+
+#[test]
 fn one_key_of_a_table_is_set_or_swept() {
     let project = Project::new(
         "[params]\nargs = { a = 1 }\n[sweep]\nargs.max-seqs = [2, 4]\n[stages.s]\nrun = 'echo {{ params.args }} > x'",

@@ -1,7 +1,7 @@
 //! Names for the instances of one stage.
 
 use pipe_cache::Digest;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Unit;
 use crate::pipeline::sweep::Sweep;
@@ -14,9 +14,17 @@ const LONGEST: usize = 120;
 /// Such an axis joins their names.
 pub fn assign(units: &mut [Unit], sweep: &Sweep) {
     let extra = telling_apart(units, sweep);
+    let mut taken = FxHashMap::default();
     for unit in units {
         unit.axes = axes_with(unit, extra, sweep);
         unit.suffix = suffix(unit, &unit.axes, sweep);
+        // Values can differ and read the same, as 1 and "1" do.
+        if !unit.suffix.is_empty() {
+            let count = *taken.entry(unit.suffix.clone()).and_modify(|count| *count += 1).or_insert(1);
+            if count > 1 {
+                unit.suffix += &format!("~{count}");
+            }
+        }
     }
 }
 

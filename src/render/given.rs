@@ -46,7 +46,18 @@ impl<'a> Given<'a> {
         self.items().filter(|item| !item.value.is_null())
     }
 
-    pub fn texts(self) -> Result<Vec<String>, Problem> {
+    /// Names, or `PREFIX_*`.
+    pub fn variable_names(self) -> Result<Vec<String>, Problem> {
+        let (at, names) = (self.at, self.texts()?);
+        let is_foreign = |c: char| c.is_whitespace() || "$=,*".contains(c);
+        match names.iter().find(|name| name.strip_suffix('*').unwrap_or(name).contains(is_foreign)) {
+            Some(bad) => Err(Problem::at(at.narrow(bad), format!("{bad:?} cannot name a variable"))
+                .help("write a list of bare names, like [\"HF_TOKEN\", \"NCCL_*\"]; `env` sets a value")),
+            None => Ok(names),
+        }
+    }
+
+    fn texts(self) -> Result<Vec<String>, Problem> {
         self.set_items().map(|item| item.text()).collect()
     }
 

@@ -182,7 +182,8 @@ impl Renderer {
             Form::Template(template) if matches!(used, Use::Command | Use::Commands) => {
                 template.script(self.root.clone(), expr.at)?
             }
-            Form::Template(template) => template.value(self.root.clone(), expr.at)?,
+            Form::Template(template) if used == Use::Input => template.value(self.root.clone(), expr.at)?,
+            Form::Template(template) => template.data(self.root.clone(), expr.at)?,
             Form::List(list) => return self.list(list, used),
             Form::Table(pairs) => return self.table(pairs, used),
         };

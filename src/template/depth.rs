@@ -1,7 +1,7 @@
 //! The limit on how deep a template's syntax goes.
 //!
-//! minijinja limits nested brackets and blocks. It also recurses once for each link of a chain, such as `a + b + c` or
-//! a run of `elif`s, and sets no limit there.
+//! minijinja recurses once for each link of a chain, such as `a + b + c`, a run of `elif`s, or the brackets around the
+//! target of a `set`, and sets no limit there.
 
 use minijinja::machinery::{self, Token};
 
@@ -10,6 +10,7 @@ use crate::pipeline::Problem;
 use crate::pipeline::source::At;
 
 const MAX_TOKENS: usize = 1000;
+const MAX_BRACKETS: usize = 100;
 const MAX_ELIFS: usize = 500;
 
 /// An open tag or bracket. Its items are siblings, so only the deepest counts.
@@ -19,9 +20,11 @@ struct Group {
 }
 
 pub fn check(source: &str, at: At) -> Result<(), Problem> {
-    if source.len() <= MAX_TOKENS {
+    // Most templates are too short to reach any limit.
+    if source.len() <= 2 * MAX_BRACKETS {
         return Ok(());
     }
+    let over = |limit, help| Err(Problem::at(at, format!("this template is over the limit of {limit}")).help(help));
     let (mut groups, mut depth, mut elifs) = (Vec::new(), 0, 0);
     // A mistake in the syntax is the parser's to report.
     for (token, _) in machinery::tokenize(source, false, syntax_for(source)).map_while(Result::ok) {
@@ -45,16 +48,16 @@ pub fn check(source: &str, at: At) -> Result<(), Problem> {
             _ => depth += 1,
         }
         if depth > MAX_TOKENS {
-            return Err(Problem::at(
-                at,
-                "this template is over the limit of 1,000 terms and operators in one expression",
-            )
-            .help("put the terms in a list, and use `sum`, `join` or `in`"));
+            return over(
+                "1,000 terms and operators in one expression",
+                "put the terms in a list, and use `sum`, `join` or `in`",
+            );
+        }
+        if groups.len() > MAX_BRACKETS {
+            return over("100 nested brackets", "name the inner parts with `set`");
         }
         if elifs > MAX_ELIFS {
-            return Err(
-                Problem::at(at, "this template is over the limit of 500 `elif`s").help("look the value up in a table")
-            );
+            return over("500 `elif`s", "look the value up in a table");
         }
     }
     Ok(())

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, Value, machinery};
 
 use super::code::Code;
-use super::language::{FOR_SHELL, FOR_TEXT, defined};
+use super::language::{FOR_SHELL, FOR_TEXT, check_printable, defined};
 use super::value::{as_text, is_list};
 use super::{Mentioned, depth, mentions, shell};
 use crate::pipeline::source::At;
@@ -36,13 +36,23 @@ impl Template {
         self.0.literals()
     }
 
+    /// Anything, even a stage or `points`.
     pub fn value(&self, scope: Value, at: At) -> Result<Value, Problem> {
         self.evaluate(&FOR_TEXT, scope, at)
     }
 
+    /// What can be written as text or JSON.
+    pub fn data(&self, scope: Value, at: At) -> Result<Value, Problem> {
+        self.printable(self.value(scope, at)?, at)
+    }
+
+    fn printable(&self, value: Value, at: At) -> Result<Value, Problem> {
+        check_printable(&value).map(|()| value).map_err(|error| problem(&error, self.0.source, at))
+    }
+
     /// A script in which the shell interprets none of the values. One `{{ }}` that is a list or `none` stays that.
     pub fn script(&self, scope: Value, at: At) -> Result<Value, Problem> {
-        let value = self.evaluate(&FOR_SHELL, scope, at)?;
+        let value = self.printable(self.evaluate(&FOR_SHELL, scope, at)?, at)?;
         if value.is_none() || is_list(&value) {
             return Ok(value);
         }

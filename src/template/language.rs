@@ -6,7 +6,7 @@ use minijinja::value::{ValueKind, ValueOrKwargs};
 use minijinja::{Environment, Error, ErrorKind, State, UndefinedBehavior, Value};
 
 use super::shell;
-use super::value::{Raw, as_text, items, to_json};
+use super::value::{Raw, as_text, is_list, items, to_json};
 
 /// Enough to loop over the most instances that a run may have.
 const FUEL: u64 = 5_000_000;
@@ -24,16 +24,17 @@ fn environment(format: fn(&Value) -> Result<String, Error>) -> Environment<'stat
     environment.set_fuel(Some(FUEL));
     environment.set_debug(true);
     environment.set_formatter(move |out, state, value| {
+        check_printable(value)?;
         let text = format(value)?;
         state.consume_fuel(text.len() as u64 / 4)?;
         Ok(out.write_str(&text)?)
     });
     environment.add_filter(RAW, |state: &mut State, value: Value| {
-        defined(state, value).map(|value| Value::from_object(Raw(as_text(&value))))
+        printable(state, value).map(|value| Value::from_object(Raw(as_text(&value))))
     });
     // The built-in one escapes for HTML.
     environment.add_filter("tojson", |state: &mut State, value: Value| {
-        defined(state, value).map(|value| to_json(&value).to_string())
+        printable(state, value).map(|value| to_json(&value).to_string())
     });
     environment.add_filter(CHECK_ITEMS, check_items);
     environment
@@ -46,6 +47,24 @@ fn environment(format: fn(&Value) -> Result<String, Error>) -> Environment<'stat
 /// them apart.
 pub fn defined(state: &mut State, value: Value) -> Result<Value, Error> {
     if value.is_undefined() { state.format(value).map(|_| Value::from(())) } else { Ok(value) }
+}
+
+fn printable(state: &mut State, value: Value) -> Result<Value, Error> {
+    check_printable(&value)?;
+    defined(state, value)
+}
+
+/// Refuses a stage, a point or a function, also within a list or table.
+pub fn check_printable(value: &Value) -> Result<(), Error> {
+    match value.kind() {
+        ValueKind::Plain if value.downcast_object_ref::<Raw>().is_none() => Err(Error::new(
+            ErrorKind::InvalidOperation,
+            "a stage, point or function is not a value; write a part of it, such as `.out`",
+        )),
+        ValueKind::Map => items(value).try_for_each(|key| check_printable(&value.get_item(&key)?)),
+        _ if is_list(value) => items(value).try_for_each(|item| check_printable(&item)),
+        _ => Ok(()),
+    }
 }
 
 fn check_items(state: &mut State, collection: ValueOrKwargs) -> Result<Value, Error> {
@@ -61,4 +80,13 @@ fn check_items(state: &mut State, collection: ValueOrKwargs) -> Result<Value, Er
 
 pub fn is_global(name: &str) -> bool {
     FOR_TEXT.globals().any(|(global, _)| global == name)
+}
+
+// minijinja lists neither, so each is tried without arguments.
+pub fn is_filter(name: &str) -> bool {
+    !FOR_TEXT.empty_state().apply_filter(name, &[]).is_err_and(|error| error.kind() == ErrorKind::UnknownFilter)
+}
+
+pub fn is_test(name: &str) -> bool {
+    !FOR_TEXT.empty_state().perform_test(name, &[]).is_err_and(|error| error.kind() == ErrorKind::UnknownTest)
 }

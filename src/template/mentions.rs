@@ -6,7 +6,7 @@ use minijinja::machinery::Instruction;
 use rustc_hash::FxHashSet;
 
 use super::code::Code;
-use super::language::is_global;
+use super::language::{is_filter, is_global, is_test};
 use crate::pipeline::problem::nearest;
 use crate::pipeline::source::At;
 use crate::pipeline::{Problem, Problems};
@@ -58,16 +58,27 @@ pub fn scan(code: &Code, at: At, mentions: &mut Vec<Mentioned>, problems: &mut P
     let locals = LazyCell::new(|| locals(code));
     let mut sound = true;
     for (index, instruction) in code.iter().enumerate() {
-        let (Instruction::Lookup(root) | Instruction::CallFunction(root, _)) = instruction else { continue };
-        if !NAMES.contains(root) && (locals.contains(root) || is_global(root)) {
-            continue;
-        }
-        match problems.take(mention(root, code, index + 1, at)) {
+        let found = match *instruction {
+            Instruction::Lookup(root) | Instruction::CallFunction(root, _)
+                if NAMES.contains(&root) || !(locals.contains(root) || is_global(root)) =>
+            {
+                mention(root, code, index + 1, at)
+            }
+            Instruction::ApplyFilter(name, ..) if !is_filter(name) => Err(not_built_in("filter", name, at)),
+            Instruction::PerformTest(name, ..) if !is_test(name) => Err(not_built_in("test", name, at)),
+            _ => continue,
+        };
+        match problems.take(found) {
             Some(what) => mentions.push(Mentioned { what, at }),
             None => sound = false,
         }
     }
     sound
+}
+
+fn not_built_in(what: &str, name: &str, at: At) -> Problem {
+    Problem::at(at.narrow(name), format!("unknown {what} `{name}`"))
+        .help(format!("see https://docs.rs/minijinja/latest/minijinja/{what}s"))
 }
 
 fn locals(code: &Code) -> FxHashSet<&'static str> {
@@ -96,7 +107,7 @@ fn mention(root: &str, code: &Code, next: usize, at: At) -> Result<Mention, Prob
                     STAGE_ATTRIBUTES,
                 ));
             }
-            if matches!(code.get(next), None | Some(Instruction::Emit)) {
+            if is_used_as_text(code, next) {
                 return Err(
                     Problem::at(at.narrow(name), "a stage is not a value").help(format!("write stages.{name}.out"))
                 );
@@ -129,6 +140,15 @@ fn unknown_name(name: &str, source: &str, at: At) -> Problem {
         None if nearest(name, NAMES).is_some() => problem,
         None => problem.help(format!("a param is written params.{name}, and a string needs quotes")),
     }
+}
+
+/// Whether the value that is made just before `next` is written or concatenated.
+fn is_used_as_text(code: &Code, next: usize) -> bool {
+    use Instruction::{Emit, LoadConst, StringConcat};
+    matches!(
+        (code.get(next), code.get(next + 1)),
+        (None | Some(Emit | StringConcat), _) | (Some(LoadConst(_)), Some(StringConcat))
+    )
 }
 
 /// The `.name` or `["name"]` at `index`, and the index after it.
