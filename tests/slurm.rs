@@ -179,6 +179,20 @@ fn settings_come_from_the_user_and_the_pipeline_and_the_plan_shows_them() {
     assert!(run.stderr.find("done    measure") < run.stderr.rfind("submitted"), "one job at a time:\n{}", run.stderr);
 }
 
+/// A plan asks only `sinfo`, so a stand-in for that is enough.
+#[test]
+fn a_job_asks_for_its_share_of_memory_unless_a_directive_does() {
+    let memory_options = |directive: &str| {
+        let project = Project::new(&format!("{SWEEP}[slurm]\ndirectives = ['{directive}']"));
+        let plan = project.command(&["plan", "p.toml", "--executor", "slurm"]);
+        let mut plan = project.with_tool(plan, "sinfo", "echo 'main*|infinite|localhost|8|4000|gpu:4|(null)'");
+        let script = Ended::from(plan.output().unwrap()).ok().stdout;
+        script.split_whitespace().filter(|word| word.starts_with("--mem")).collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!(memory_options("--mem-bind=local"), "--mem=900 --mem-bind=local");
+    assert_eq!(memory_options("--mem-per-gpu=1G"), "--mem-per-gpu=1G");
+}
+
 /// Pyxis is not installed, so `srun` is a stand-in that runs the command without a container.
 #[test]
 #[ignore = "needs Slurm and root"]
