@@ -22,6 +22,8 @@ pub fn add_template_functions(environment: &mut Environment) {
     environment.add_function("vllm_profiler", |profile: minijinja::Value, folder: &str| {
         returned(|| Ok(vllm_profiler(&read(&profile)?, folder)))
     });
+    environment
+        .add_filter("regex", |pattern: String| returned(|| Ok(regex::Regex::new(&pattern).map(|_| pattern.clone())?)));
     environment.add_test("commit", crate::git::is_commit);
     environment.add_function("without_timing", |command: minijinja::Value| {
         returned(|| Ok(read::<Command>(&command)?.without_timing()))
