@@ -4,6 +4,7 @@ pub use pipe_stages::http::agent as http_agent;
 pub use pipe_stages::regression::{Regression, judge_run as find_regressions};
 pub use pipe_stages::report::write_for_run as write_report;
 pub use pipe_stages::runs::find as find_run;
+pub use pipe_stages::text::print;
 pub use pipe_stages::{Command, LIBRARY, add_template_functions};
 
 /// Where models are kept and how they are reached. Like proxy settings, they go to every stage and into no key.

@@ -9,7 +9,6 @@ mod runs;
 mod schema;
 mod stages;
 
-use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Context;
@@ -125,6 +124,6 @@ impl Cli {
 }
 
 fn print(text: &str) -> anyhow::Result<ExitCode> {
-    std::io::stdout().write_all(text.as_bytes())?;
+    crate::domain::print(text)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use std::sync::atomic::Ordering;
 
 use jiff::Timestamp;
+use rustc_hash::FxHashSet;
 use serde_json::{Map, Value as Json};
 
 use crate::graph::Graph;
@@ -15,7 +16,7 @@ use crate::pipeline::{Problem, Problems};
 use crate::process::{cancel, environment};
 use crate::render::Checked;
 use crate::results::{RunFolder, RunRecord, RunStatus, StageRecord, Status};
-use crate::run::{Context, Engine, Options, Role, block_on};
+use crate::run::{Context, Engine, Options, Role, block_on, gpu_count};
 use crate::{domain, ui};
 
 const FAILED: u8 = 1;
@@ -64,9 +65,13 @@ fn refuse_the_impossible(context: &Context, checked: &Checked) -> Result<(), Pro
     for name in &context.options.force {
         problems.take(checked.graph.stage_named(name));
     }
+    // One point stands for all that ask for as many.
+    let mut refused = FxHashSet::default();
     for (id, unit) in checked.graph.wanted() {
         let specs = checked.rendered[id].as_ref().map_or(&[][..], |rendered| &rendered.specs);
-        if let Err(error) = context.gpus_for(unit, specs) {
+        if let Err(error) = context.gpus_for(unit, specs)
+            && refused.insert((unit.lead().name, gpu_count(specs)))
+        {
             let asking = unit
                 .trial
                 .members
@@ -167,7 +172,7 @@ fn show_plan(
     scripts: Vec<(String, String)>,
 ) -> anyhow::Result<ExitCode> {
     let to_run = record.stages.iter().filter(|stage| matches!(stage.status, Status::Run | Status::Maybe));
-    let to_run: rustc_hash::FxHashSet<_> = to_run.map(|stage| &stage.id).collect();
+    let to_run: FxHashSet<_> = to_run.map(|stage| &stage.id).collect();
     record.scripts =
         scripts.into_iter().filter(|(id, _)| to_run.contains(id)).map(|(id, script)| (id, script.into())).collect();
     let jobs = context.options.jobs();
@@ -175,9 +180,12 @@ fn show_plan(
         .cluster
         .as_ref()
         .map_or(if context.options.pack { jobs } else { 1 }, |cluster| cluster.settings.max_jobs);
-    let text =
-        if context.options.json { encode(&record) } else { ui::plan::plan(&record, (jobs, measurements)).into_bytes() };
-    std::io::stdout().write_all(&text)?;
+    let text = if context.options.json {
+        String::from_utf8(encode(&record))?
+    } else {
+        ui::plan::plan(&record, (jobs, measurements))
+    };
+    domain::print(&text)?;
     Ok(exit_code(&record))
 }
 

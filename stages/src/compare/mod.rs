@@ -6,7 +6,6 @@ mod pairs;
 mod text;
 mod verdict;
 
-use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::{Context, bail, ensure};
@@ -73,7 +72,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let comparison = compare(&baseline, &candidate, &Rules { figures: &args.figures, margin_percent: args.margin });
     let output =
         if args.json { serde_json::to_string_pretty(&comparison)? + "\n" } else { text::render(&comparison, args.all) };
-    std::io::stdout().write_all(output.as_bytes())?;
+    crate::text::print(&output)?;
     Ok(ExitCode::from(if comparison.verdict == Finding::Worse { 3 } else { 0 }))
 }
 
