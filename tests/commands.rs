@@ -54,9 +54,15 @@ fn a_log_and_its_progress_can_be_followed_while_the_stage_runs() {
 #[test]
 fn init_writes_a_pipeline_whose_every_line_can_be_uncommented() {
     let project = Project::empty();
+    project.pipe(&["run"]).exits(2).says("`pipe init` starts");
+    project.pipe(&["run", "agentx"]).exits(2).says("builtin:agentx");
     project.pipe(&["init"]).ok();
     let text = project.read("pipeline.toml");
     assert!(text.starts_with("#:schema ./.pipe.schema.json\n"));
+    assert!(
+        text.contains("# a folder that holds the model already\n") && text.find("# tp =") < text.find("# gate ="),
+        "{text}"
+    );
     assert_eq!(project.read(".pipe.schema.json"), project.pipe(&["schema"]).stdout);
     let graph = project.pipe(&["graph"]).ok().stdout;
     project.pipe(&["init"]).exits(2).says("cannot create pipeline.toml");
@@ -92,5 +98,36 @@ fn every_built_in_pipeline_passes_its_check_under_every_preset() {
         for preset in presets {
             project.pipe(&["check", &format!("builtin:{}", file.file_stem().unwrap()), "--preset", preset]).ok();
         }
+    }
+}
+
+#[test]
+fn a_reader_that_has_gone_hides_no_verdict() {
+    let project = Project::new(
+        r#"params.speed = 9
+        stages.m.kind = "measure"
+        stages.m.run = """echo '{"figures": {"tput": {{ params.speed }} }}' > data.json""""#,
+    );
+    project.run(&["--repeat=3"]).ok();
+    std::fs::write(project.run(&["--repeat=3", "--set=speed=1"]).ok().out("m").join("data.json"), "damaged").unwrap();
+    project.write("probed.toml", "stages.s = { run = 'true', probes = ['false'] }");
+    for (args, code) in [(&["compare", "p~1", "p"][..], 3), (&["cache", "verify"], 1), (&["plan", "probed.toml"], 1)] {
+        let (_, closed) = std::io::pipe().unwrap();
+        assert_eq!(project.command(args).stdout(closed).output().unwrap().status.code(), Some(code), "{args:?}");
+    }
+}
+
+#[test]
+fn a_value_that_the_client_would_refuse_is_refused_before_a_server_starts() {
+    for (pipeline, set, message) in [
+        ("agentx", "conc=0", "conc must be at least 1"),
+        ("agentx", "duration=-1", "duration is negative"),
+        ("agentx", "max_error_rate=10", "from 0 to 1"),
+        ("agentx", "stall_timeout=-1", "stall_timeout must be"),
+        ("agentx", "expect_log=['(on']", "unclosed group"),
+        ("agentx", "expect_metrics=['(on']", "unclosed group"),
+        ("throughput", "osl=0", "at least 1"),
+    ] {
+        Project::empty().pipe(&["check", &format!("builtin:{pipeline}"), "--set", set]).exits(2).says(message);
     }
 }

@@ -7,6 +7,7 @@ use anyhow::Context;
 use camino::Utf8PathBuf;
 
 use crate::pipeline::Pipeline;
+use crate::pipeline::source::Sources;
 
 /// TOML editors find it through the `#:schema` line.
 const SCHEMA_FILE: &str = ".pipe.schema.json";
@@ -32,27 +33,34 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     super::print(&format!("wrote {file}; run it with `pipe run{argument}`\n"))
 }
 
-/// A pipeline that extends `base`, and lists its params as comments.
+/// A pipeline that extends `base`, and lists its params as comments, file by file.
 fn starter(base: &str) -> anyhow::Result<String> {
-    let params = Pipeline::load(base.into())?.params;
+    let mut sources = Sources::default();
+    let params = Pipeline::load(base, &mut sources)?.params;
     let mut text = format!(
         "#:schema ./{SCHEMA_FILE}\nextends = \"{base}\"\n\n# Uncomment a param to change it, or try one with `pipe run --set NAME=VALUE`.\n"
     );
-    if !params.presets.is_empty() {
-        text += &format!("# Presets: {}.\n", params.presets.keys().copied().collect::<Vec<_>>().join(", "));
-    }
     text += "[params]\n";
-    let mut declared: Vec<_> = params
-        .defaults
-        .iter()
-        .map(|(name, param)| (name, param.at, params.overrides.get(name).unwrap_or(param)))
-        .collect();
-    // The base's own params come before those of its parts.
-    declared.sort_by_key(|(_, at, _)| at.map(|at| (at.source.path.components().count(), &at.source.path, at.start)));
-    for (name, _, param) in declared {
-        // A built-in's own files are not beside the new one.
-        if param.value.as_str().is_none_or(|text| text.is_empty() || !param.folder().join(text).exists()) {
-            text += &format!("# {name} = {}\n", toml::Value::try_from(&param.value)?);
+    if !params.presets.is_empty() {
+        text +=
+            &format!("# preset = \"\"{:22}# {}\n", "", params.presets.keys().copied().collect::<Vec<_>>().join(", "));
+    }
+    for source in sources.iter() {
+        let declared = params.defaults.iter().filter_map(|(name, param)| Some((*name, param, param.at?)));
+        let mut declared: Vec<_> = declared.filter(|(.., at)| at.source.path == source.path).collect();
+        declared.sort_by_key(|(.., at)| at.start);
+        if !declared.is_empty() {
+            text += &format!("\n## {}\n", source.path.file_stem().unwrap_or_default());
+        }
+        for (name, default, at) in declared {
+            let param = params.overrides.get(name).unwrap_or(default);
+            // A built-in's own files are not beside the new one.
+            if param.value.as_str().is_none_or(|text| text.is_empty() || !param.folder().join(text).exists()) {
+                let assignment = format!("{name} = {}", toml::Value::try_from(&param.value)?);
+                let comment = source.text[at.end..].lines().next().unwrap_or_default().trim();
+                text += format!("# {assignment:32} {comment}").trim_end();
+                text.push('\n');
+            }
         }
     }
     Ok(text)

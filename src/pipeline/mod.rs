@@ -54,17 +54,15 @@ struct Layers {
 }
 
 impl Pipeline {
-    pub fn load(path: &Utf8Path) -> Result<Pipeline, Problems> {
+    pub fn load(file: &str, sources: &mut Sources) -> Result<Pipeline, Problems> {
         let mut problems = Problems::default();
-        let pipeline = Self::read(path.as_str(), &mut Sources::default(), &mut problems)?;
+        let pipeline = Self::read(file, sources, &mut problems)?;
         problems.or(pipeline)
     }
 
     /// Goes on past mistakes, which it adds to `problems`. It fails only where nothing more could be said.
     pub fn read(file: &str, sources: &mut Sources, problems: &mut Problems) -> Result<Pipeline, Problems> {
-        let source = sources
-            .open(file, crate::places::current_folder())
-            .map_err(|error| Problem::new(None, format!("{error:#}")))?;
+        let source = sources.open(file, crate::places::current_folder()).map_err(|error| unopened(file, &error))?;
         let mut layers = Layers::default();
         layers.add(source, sources, problems)?;
         inherit::copy_likes(&mut layers.stages, problems);
@@ -81,6 +79,17 @@ impl Pipeline {
             schedule: Schedule::read(&layers.schedule, problems),
             slurm: layers.slurm,
         })
+    }
+}
+
+fn unopened(file: &str, error: &anyhow::Error) -> Problem {
+    let problem = Problem::new(None, format!("{error:#}"));
+    if error.downcast_ref::<std::io::Error>().is_none_or(|error| error.kind() != std::io::ErrorKind::NotFound) {
+        return problem;
+    }
+    match builtin::pipelines().find(|(name, _)| Utf8Path::new(file).file_stem() == Some(name)) {
+        Some((name, _)) => problem.help(format!("the built-in one is builtin:{name}")),
+        None => problem.help("`pipe init` starts a pipeline, and `pipe stages` lists the built-in ones"),
     }
 }
 

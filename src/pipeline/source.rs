@@ -61,6 +61,11 @@ impl Sources {
         Self { read: Vec::new(), snapshot }
     }
 
+    /// In the order in which they were opened.
+    pub fn iter(&self) -> impl Iterator<Item = &'static Source> {
+        self.read.iter().copied()
+    }
+
     pub fn snapshot(&self) -> Snapshot {
         self.read.iter().map(|source| (source.path.clone(), source.text.clone())).collect()
     }

@@ -40,7 +40,7 @@ fn modified(file: &Utf8Path) -> Option<SystemTime> {
 impl Job {
     pub fn load(file: &Utf8Path, results: &Utf8Path) -> anyhow::Result<Self> {
         let modified = modified(file);
-        let Pipeline { name, schedule, .. } = Pipeline::load(file)?;
+        let Pipeline { name, schedule, .. } = Pipeline::load(file.as_str(), &mut Default::default())?;
         let timetable = schedule.as_ref().map(Timetable::new).transpose().map_err(|(_, message)| anyhow!(message))?;
         let notify = schedule.and_then(|schedule| schedule.notify);
         Ok(Self {
