@@ -41,12 +41,15 @@ fn the_tutorial_does_what_it_says() {
     project.write("pipeline.toml", &examples(&page)[0].1);
     let commands = page.lines().filter_map(|line| line.strip_prefix("    pipe "));
     let said: String = commands
-        .map(|line| project.pipe(&line.split(' ').collect::<Vec<_>>()).ok())
+        .map(|line| project.pipe(&line.split(' ').collect::<Vec<_>>()))
+        // On a quiet machine the larger page is surely worse.
+        .map(|ended| if ended.stdout.contains("verdict: worse") { ended.exits(3) } else { ended.ok() })
         .map(|ended| ended.stdout + &ended.stderr)
         .collect();
-    for claim in ["mean_ms", "params.kib: 64 -> 1024", "cached  measure@kib=64,sample=1", "GET /page"] {
+    for claim in ["latency_ms", "params.kib: 64 -> 1024", "cached  measure@kib=64,sample=1", "GET /page"] {
         assert!(said.contains(claim), "{claim} is not in:\n{said}");
     }
+    assert!(!said.contains("no deciding figure"), "{said}");
 }
 
 #[test]
