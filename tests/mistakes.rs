@@ -57,6 +57,14 @@ refused! {
 }
 
 #[test]
+fn a_point_is_never_turned_into_text() {
+    for text in ["points.a[0] ~ \"/x\"", "points.a | join(\" \")", "points.a | map(\"string\") | list"] {
+        let project = Project::new(&format!("[stages.a]\nrun = 'true'\n[stages.b]\nrun = 'echo {{{{ {text} }}}}'"));
+        project.run(&[]).exits(1).says("a stage, point or function is not a value");
+    }
+}
+
+#[test]
 fn an_undefined_item_is_refused_wherever_its_list_or_table_goes() {
     for field in [
         "run = 'echo {{ [1, params.o.b] }}'",

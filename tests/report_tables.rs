@@ -40,6 +40,25 @@ fn a_key_is_masked_wherever_the_page_would_show_it() {
 }
 
 #[test]
+fn a_swept_key_is_masked_and_its_points_stay_apart() {
+    let project = Project::new(
+        r#"params = { args = "", api_key = "" }
+        sweep = { args = ["--api-key hunter2 -b 1", "--api-key hunter2 -b 2"], api_key = ["hunter3", "hunter4"] }
+        [stages.m]
+        kind = "measure"
+        env = { ARGS = "{{ params.args }}", API_KEY = "{{ params.api_key }}" }
+        run = """echo '{"figures": {"tput": 1}}' > data.json""""#,
+    );
+    let ended = project.run(&[]).ok();
+    let page = project.read(ended.results().join("report.html"));
+    let [markdown, csv] = ["md", "csv"].map(|format| project.pipe(&["report", "--format", format]).ok().stdout);
+    for text in [&page, &markdown, &csv, &ended.stderr] {
+        assert!(text.contains("--api-key") && !text.contains("hunter"), "{text}");
+    }
+    assert_eq!(csv.lines().count(), 5, "{csv}");
+}
+
+#[test]
 fn each_variant_of_a_summary_is_a_point() {
     let project = project(
         r#"

@@ -2,10 +2,10 @@
 
 use std::process::ExitCode;
 
-use camino::{Utf8Path, Utf8PathBuf};
+use camino::Utf8PathBuf;
 
 use crate::results::{RunRecord, RunStatus, is_running};
-use crate::{ui, units};
+use crate::{domain, ui, units};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -22,27 +22,17 @@ pub struct Args {
     json: bool,
 }
 
-fn folders(parent: &Utf8Path) -> impl Iterator<Item = Utf8PathBuf> + use<> {
-    let entries = parent.read_dir_utf8().into_iter().flatten().flatten();
-    entries
-        .filter(|entry| !entry.file_name().starts_with('.') && entry.file_type().is_ok_and(|kind| kind.is_dir()))
-        .map(|entry| entry.into_path())
-}
-
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let file_name = args.pipeline.as_ref().and_then(|file| file.file_name());
     let wanted = file_name.map(|name| name.trim_start_matches("builtin:").trim_end_matches(".toml"));
-    let pipelines = folders(&args.results).filter(|folder| wanted.is_none() || folder.file_name() == wanted);
-    let mut runs: Vec<_> = pipelines.flat_map(|pipeline| folders(&pipeline)).collect();
-    runs.sort_unstable_by(|a, b| b.file_name().cmp(&a.file_name()));
     let mut rows = vec![["run", "pipeline", "started", "took", "status", "stages"].map(String::from).to_vec()];
     let mut lines = String::new();
-    for folder in runs.iter().filter(|folder| folder.join("run.json").exists()).take(args.limit) {
-        let Ok(record) = RunRecord::read(folder).map_err(|error| ui::say(&format!("warning: {error:#}"))) else {
+    for folder in domain::stored_runs(&args.results, wanted).take(args.limit) {
+        let Ok(record) = RunRecord::read(&folder).map_err(|error| ui::say(&format!("warning: {error:#}"))) else {
             continue;
         };
         let status = match record.status {
-            RunStatus::Running if !is_running(folder) => "killed".into(),
+            RunStatus::Running if !is_running(&folder) => "killed".into(),
             _ if !record.regressions.is_empty() => "regression".into(),
             status => format!("{status:?}").to_lowercase(),
         };

@@ -3,7 +3,10 @@
 use pipe_cache::Digest;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use serde_json::Value as Json;
+
 use super::Unit;
+use crate::domain::without_credentials;
 use crate::pipeline::sweep::Sweep;
 use crate::pipeline::types::plain;
 
@@ -46,14 +49,17 @@ fn axes_with(unit: &Unit, extra: &[&str], sweep: &Sweep) -> Vec<&'static str> {
 
 fn suffix(unit: &Unit, axes: &[&str], sweep: &Sweep) -> String {
     let sample = unit.sample.filter(|_| sweep.repeat > 1).map(|sample| format!("sample={sample}"));
-    let parts: Vec<_> =
-        axes.iter().map(|axis| format!("{axis}={}", plain(unit.point.value(axis)))).chain(sample).collect();
-    if parts.is_empty() {
+    if axes.is_empty() && sample.is_none() {
         return String::new();
     }
-    let full = format!("@{}", parts.join(","));
+    let spell = |show: fn(&str, &Json) -> String| {
+        let parts = axes.iter().map(|axis| format!("{axis}={}", show(axis, unit.point.value(axis))));
+        format!("@{}", parts.chain(sample.clone()).collect::<Vec<_>>().join(","))
+    };
+    // The name gets into CI logs and reports.
+    let (full, shown) = (spell(|_, value| plain(value)), spell(without_credentials));
     let mut safe: String =
-        full.chars().map(|c| if c.is_alphanumeric() || "@=,._+-".contains(c) { c } else { '_' }).collect();
+        shown.chars().map(|c| if c.is_alphanumeric() || "@=,._+-".contains(c) { c } else { '_' }).collect();
     safe.truncate(safe.floor_char_boundary(LONGEST));
     if safe == full { full } else { format!("{safe}-{}", &Digest::of(&full).short()[..8]) }
 }

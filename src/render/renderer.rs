@@ -11,7 +11,7 @@ use crate::pipeline::stage::{Input, Stage};
 use crate::pipeline::sweep::Point;
 use crate::pipeline::types::Type;
 use crate::pipeline::{Problem, Problems};
-use crate::template::{Expr, Form, is_list, items, to_json};
+use crate::template::{Expr, Form, NOT_A_VALUE, is_list, items, to_json};
 
 const MAX_RENDERED_BYTES: usize = 1 << 20;
 
@@ -187,6 +187,9 @@ impl Renderer {
             Form::List(list) => return self.list(list, used),
             Form::Table(pairs) => return self.table(pairs, used),
         };
+        if self.scope.misread() {
+            return Err(Problem::at(expr.at, NOT_A_VALUE));
+        }
         Ok(self.trace(value, used))
     }
 

@@ -11,6 +11,7 @@ use super::value::{Raw, as_text, is_list, items, to_json};
 /// Enough to loop over the most instances that a run may have.
 const FUEL: u64 = 5_000_000;
 
+pub const NOT_A_VALUE: &str = "a stage, point or function is not a value; write a part of it, such as `.out`";
 pub const RAW: &str = "raw";
 /// A filter that no template can spell. It passes on a list or table, unless an item is undefined.
 pub const CHECK_ITEMS: &str = "<items>";
@@ -57,10 +58,9 @@ fn printable(state: &mut State, value: Value) -> Result<Value, Error> {
 /// Refuses a stage, a point or a function, also within a list or table.
 pub fn check_printable(value: &Value) -> Result<(), Error> {
     match value.kind() {
-        ValueKind::Plain if value.downcast_object_ref::<Raw>().is_none() => Err(Error::new(
-            ErrorKind::InvalidOperation,
-            "a stage, point or function is not a value; write a part of it, such as `.out`",
-        )),
+        ValueKind::Plain if value.downcast_object_ref::<Raw>().is_none() => {
+            Err(Error::new(ErrorKind::InvalidOperation, NOT_A_VALUE))
+        }
         ValueKind::Map => items(value).try_for_each(|key| check_printable(&value.get_item(&key)?)),
         _ if is_list(value) => items(value).try_for_each(|item| check_printable(&item)),
         _ => Ok(()),

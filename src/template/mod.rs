@@ -11,6 +11,7 @@ mod value;
 use minijinja::Value;
 
 pub use self::jinja::Template;
+pub use self::language::NOT_A_VALUE;
 pub use self::mentions::{Mention, Mentioned};
 pub use self::value::{as_text, from_json, is_list, items, strings, to_json};
 use crate::pipeline::source::At;

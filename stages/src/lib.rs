@@ -24,7 +24,7 @@ pub mod replay;
 pub mod report;
 pub mod rollup;
 pub mod runs;
-mod secret;
+pub mod secret;
 pub mod stats;
 mod templates;
 pub mod text;

@@ -5,6 +5,9 @@
 use std::sync::LazyLock;
 
 use regex::Regex;
+use serde_json::Value;
+
+use crate::values::plain;
 
 const WORDS: &str = r"api[-_]?keys?|access[-_]key|secret(?:[-_]key)?|password";
 
@@ -12,6 +15,15 @@ const WORDS: &str = r"api[-_]?keys?|access[-_]key|secret(?:[-_]key)?|password";
 pub fn is_named(name: &str) -> bool {
     static NAME: LazyLock<Regex> = LazyLock::new(|| Regex::new(&format!("(?i){WORDS}|token$")).unwrap());
     NAME.is_match(name)
+}
+
+/// The value of an option, a variable or a param, as it may be shown.
+pub fn shown(name: &str, value: &Value) -> String {
+    match value {
+        Value::Number(_) | Value::Bool(_) => plain(value),
+        _ if is_named(name) => "***".into(),
+        _ => masked(&plain(value)),
+    }
 }
 
 /// Hides what follows such a name in a command line, a header or JSON, and the user and password of a URL.

@@ -50,6 +50,8 @@ struct State {
     seen: FxHashMap<Utf8PathBuf, Item>,
     /// The template asked for something that is not known yet.
     pending: bool,
+    /// The template turned a stage, a point or a function into text.
+    misread: bool,
 }
 
 impl Scope {
@@ -106,7 +108,8 @@ impl Scope {
 
     /// Comes before each constant or template is evaluated.
     pub fn begin(&self, expr: &'static Expr) {
-        self.state().origins = Origins::of(expr);
+        let mut state = self.state();
+        (state.origins, state.misread) = (Origins::of(expr), false);
     }
 
     /// The strings in what was just evaluated.
@@ -118,6 +121,10 @@ impl Scope {
 
     pub fn take_pending(&self) -> bool {
         std::mem::take(&mut self.state().pending)
+    }
+
+    pub fn misread(&self) -> bool {
+        self.state().misread
     }
 
     pub fn take_seen(&self) -> FxHashMap<Utf8PathBuf, Item> {

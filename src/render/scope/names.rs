@@ -108,6 +108,12 @@ impl Object for Handle {
         if matches!(self.part, Part::Inputs) { ObjectRepr::Map } else { ObjectRepr::Plain }
     }
 
+    // `~` and filters such as `join` come here, and have no way to fail.
+    fn render(self: &Arc<Self>, _: &mut fmt::Formatter) -> fmt::Result {
+        self.scope.state().misread = true;
+        Ok(())
+    }
+
     fn enumerate(self: &Arc<Self>) -> Enumerator {
         match self.part {
             Part::Inputs => {

@@ -11,7 +11,8 @@ use super::table::figure_names;
 use crate::runs::figure::{describe, in_unit, with_unit};
 use crate::runs::point::{Point, axes, several_stages, values};
 use crate::runs::record::assignments;
-use crate::values::{distinct, grouped, plain};
+use crate::secret;
+use crate::values::{distinct, grouped};
 
 const THROUGHPUT: &str = "tput_per_gpu";
 const INTERACTIVITY: &str = "intvty_p90";
@@ -99,7 +100,7 @@ impl<'a> Curves<'a> {
         let mut curves = Self {
             points,
             load,
-            steps: steps.into_iter().map(plain).collect(),
+            steps: steps.into_iter().map(|step| secret::shown(load, step)).collect(),
             step_of,
             series: Vec::new(),
             with_stage,

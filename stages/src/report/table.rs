@@ -5,7 +5,8 @@ use serde::Serialize;
 use super::Report;
 use crate::runs::figure::{describe, show};
 use crate::runs::point::{Point, axes, several_stages, values, verdict_name};
-use crate::values::{distinct, plain};
+use crate::secret;
+use crate::values::distinct;
 
 /// Beyond its first few figures, a point's are shown in the table only if they are among these. CSV has all.
 const FIRST_FIGURES: usize = 7;
@@ -48,7 +49,8 @@ fn naming_columns(points: &[Point]) -> (Vec<String>, Vec<Vec<String>>) {
     let axes = axes(points);
     let with_stage = axes.is_empty() || several_stages(points);
     let cells = |point: &Point| {
-        let params = axes.iter().map(|axis| point.params.get(*axis).map(plain).unwrap_or_default());
+        let params =
+            axes.iter().map(|axis| point.params.get(*axis).map(|value| secret::shown(axis, value)).unwrap_or_default());
         with_stage.then(|| point.stage.clone()).into_iter().chain(params).collect()
     };
     let headings = with_stage.then_some("stage").into_iter().chain(axes.iter().copied());

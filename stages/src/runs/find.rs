@@ -1,5 +1,7 @@
 //! From what a user calls a run to its folder.
 
+use std::cmp::Reverse;
+
 use anyhow::{Context, bail};
 use camino::{Utf8Path, Utf8PathBuf};
 
@@ -19,6 +21,14 @@ pub fn find(results: &Utf8Path, run: Option<&str>) -> anyhow::Result<Utf8PathBuf
     }
 }
 
+/// The runs of one pipeline, or of all.
+pub fn newest_first(results: &Utf8Path, pipeline: Option<&str>) -> impl Iterator<Item = Utf8PathBuf> + use<> {
+    let pipelines = folders(results).into_iter().filter(|folder| pipeline.is_none() || folder.file_name() == pipeline);
+    let mut runs: Vec<_> = pipelines.flat_map(|pipeline| folders(&pipeline)).collect();
+    runs.sort_by_cached_key(|run| Reverse(run.file_name().map(str::to_owned)));
+    runs.into_iter().filter(|run| is_run(run))
+}
+
 /// The earlier runs of the same pipeline, newest first.
 pub(crate) fn before(run: &Utf8Path) -> impl Iterator<Item = Utf8PathBuf> {
     let siblings = run.parent().map(folders).unwrap_or_default();
@@ -35,20 +45,17 @@ fn named(results: &Utf8Path, name: &str) -> anyhow::Result<Utf8PathBuf> {
             return Ok(run);
         }
     }
-    let pipelines = folders(results);
+    let mut runs = newest_first(results, None);
     if name == "latest" {
-        let newest = pipelines.iter().filter_map(|pipeline| newest(pipeline));
-        return newest.max_by(|a, b| a.file_name().cmp(&b.file_name())).with_context(|| {
+        return runs.next().with_context(|| {
             format!("there are no runs in {results}; `pipe run` makes one, and --results looks elsewhere")
         });
     }
-    let runs = pipelines.iter().flat_map(|pipeline| folders(pipeline));
-    let matches: Vec<_> =
-        runs.filter(|run| run.file_name().is_some_and(|id| id.starts_with(name)) && is_run(run)).collect();
+    let matches: Vec<_> = runs.filter(|run| run.file_name().is_some_and(|id| id.starts_with(name))).collect();
     match &matches[..] {
         [run] => Ok(run.clone()),
         [] => bail!("`{name}` is not a run's folder, nor a pipeline or a run id in {results}; `pipe runs` lists them"),
-        [first, .., last] => bail!("`{name}` begins the ids of {} runs, from {first} to {last}", matches.len()),
+        [last, .., first] => bail!("`{name}` begins the ids of {} runs, from {first} to {last}", matches.len()),
     }
 }
 
@@ -63,8 +70,9 @@ fn is_run(folder: &Utf8Path) -> bool {
 /// Sorted by name, which for runs is by time. The `latest` link is no run of its own.
 fn folders(parent: &Utf8Path) -> Vec<Utf8PathBuf> {
     let entries = parent.read_dir_utf8().into_iter().flatten().flatten();
+    let is_listed = |name: &str| name != "latest" && !name.starts_with('.');
     let mut found: Vec<_> =
-        entries.filter(|entry| entry.file_name() != "latest").map(|entry| entry.into_path()).collect();
+        entries.filter(|entry| is_listed(entry.file_name())).map(|entry| entry.into_path()).collect();
     found.sort_unstable_by(|a, b| a.as_str().cmp(b.as_str()));
     found
 }

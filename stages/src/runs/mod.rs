@@ -7,4 +7,4 @@ pub(crate) mod point;
 pub(crate) mod receipt;
 pub(crate) mod record;
 
-pub use find::find;
+pub use find::{find, newest_first};

@@ -108,10 +108,7 @@ impl Facts {
         match value {
             Value::Null => {}
             Value::Object(table) => table.iter().for_each(|(key, value)| self.add(&format!("{name}.{key}"), value)),
-            _ => {
-                let shown = if secret::is_named(name) { "***".to_owned() } else { secret::masked(&plain(value)) };
-                self.0.insert(name.to_owned(), shown.into());
-            }
+            _ => drop(self.0.insert(name.to_owned(), secret::shown(name, value).into())),
         }
     }
 

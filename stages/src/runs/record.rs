@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::regression::Regression;
-use crate::values::plain;
+use crate::secret;
 
 pub type Params = Map<String, Value>;
 
@@ -91,5 +91,9 @@ pub fn param<'a>(params: &'a Params, name: &str) -> Option<&'a Value> {
 
 /// Such as `engine=vllm conc=8`.
 pub fn assignments<'a>(params: impl IntoIterator<Item = (&'a String, &'a Value)>) -> String {
-    params.into_iter().map(|(name, value)| format!("{name}={}", plain(value))).collect::<Vec<_>>().join(" ")
+    params
+        .into_iter()
+        .map(|(name, value)| format!("{name}={}", secret::shown(name, value)))
+        .collect::<Vec<_>>()
+        .join(" ")
 }
