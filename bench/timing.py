@@ -1,6 +1,7 @@
 """Timing whole commands."""
 
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -9,11 +10,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 # A child's peak memory starts at its parent's, so commands are started from a process of about 8 MiB.
+# Its first spawn is slow, which would flatter the ratio of two short commands.
 LAUNCHER = """
 import os, sys, time
 silent = [(os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_WRONLY, 0) for stream in (1, 2)]
-start = time.perf_counter()
-_, status, usage = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ, file_actions=silent), 0)
+env = dict(os.environb)
+for argv in (["/bin/true"], sys.argv[1:]):
+    start = time.perf_counter()
+    _, status, usage = os.wait4(os.posix_spawn(argv[0], argv, env, file_actions=silent), 0)
 print(time.perf_counter() - start, usage.ru_maxrss)
 sys.exit(os.waitstatus_to_exitcode(status))
 """
@@ -36,7 +40,7 @@ def timed(
     for _ in range(runs):
         if before:
             before()
-        launch = [sys.executable, "-IS", "-c", LAUNCHER, *argv]
+        launch = [sys.executable, "-IS", "-c", LAUNCHER, shutil.which(argv[0]) or argv[0], *argv[1:]]
         ended = subprocess.run(launch, cwd=cwd, env={**os.environ, **(env or {})}, check=True, stdout=subprocess.PIPE)
         wall, peak_kib = map(float, ended.stdout.split())
         walls.append(wall)
