@@ -2,7 +2,7 @@
 
 use std::net::TcpListener;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::support::serving::{fresh, receipt};
 use crate::support::{Ended, Project, repository};
@@ -51,6 +51,22 @@ fn it_measures_a_real_server_once_and_then_only_what_changed() {
     let busier = ended(agentx(&project, &["--set", &fresh, "--set", "conc=3"])).ok();
     assert_eq!(busier.ran(), ["measure", "power", "rollup", "server", "warmup"]);
     assert_eq!(busier.stage("rollup")["data"]["workload"]["conc"], json!(3));
+}
+
+/// If the time ran out in such a pause, AIPerf would hold the server for its whole grace period.
+#[test]
+fn no_subagent_of_the_bundled_traces_pauses() {
+    let mut pauses = Vec::new();
+    for file in repository().join("pipelines/traces/weka").read_dir().unwrap() {
+        let trace: Value = serde_json::from_slice(&std::fs::read(file.unwrap().path()).unwrap()).unwrap();
+        for turns in trace["requests"].as_array().unwrap().iter().filter_map(|entry| entry["requests"].as_array()) {
+            let seconds = |turn: &Value, name: &str| turn[name].as_f64().unwrap();
+            let pause =
+                |pair: &[Value]| seconds(&pair[1], "t") - seconds(&pair[0], "t") - seconds(&pair[0], "api_time");
+            pauses.extend(turns.windows(2).map(pause));
+        }
+    }
+    assert!(!pauses.is_empty() && pauses.iter().all(|pause| pause.abs() < 1e-9), "{pauses:?}");
 }
 
 #[test]

@@ -75,6 +75,17 @@ fn the_server_is_released_once_the_client_shuts_down_and_not_before() {
 }
 
 #[test]
+fn a_grace_period_with_nothing_in_flight_is_told() {
+    for (in_flight, is_told) in [(0, true), (10, false)] {
+        let line = "0 - PhaseRunner - WARNING - Phase profiling timed out, cancelling all credits. Stats: cancelled=0,";
+        let log = format!("mkdir -p $ARTIFACTS/logs; echo '{line} in_flight={in_flight}' > $ARTIFACTS/logs/aiperf.log");
+        let (_, outcome) = replay(&format!("{}; {log}", exporting("agentx-clean")), &[]);
+        assert_eq!(outcome["verdict"], "valid");
+        assert_eq!(outcome["warnings"].to_string().contains("sat out its grace period"), is_told, "{outcome}");
+    }
+}
+
+#[test]
 fn a_cancelled_replay_ends_its_client_and_leaves_no_scratch() {
     let project = Project::empty();
     let script = "echo $$ > $SCRATCH/new && mv $SCRATCH/new $SCRATCH/pid; exec sleep 600";

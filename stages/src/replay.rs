@@ -79,9 +79,7 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
         outcome.verdict = Some(Verdict::Invalid);
         outcome.reasons.splice(..0, ending.faults);
     }
-    if ending.rebuilt_dataset {
-        outcome.warnings.push("AIPerf did not use the prepared dataset, so the server waited for a new one".into());
-    }
+    outcome.warnings.extend(ending.delays);
 
     if outcome.verdict != Some(Verdict::Invalid) {
         rank(&mut outcome, &args);
@@ -96,7 +94,8 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
 
 struct Ending {
     faults: Vec<String>,
-    rebuilt_dataset: bool,
+    /// What kept the server idle.
+    delays: Vec<String>,
 }
 
 fn replay(args: &Args) -> anyhow::Result<Ending> {
@@ -134,9 +133,15 @@ fn replay(args: &Args) -> anyhow::Result<Ending> {
     let unmet = unmet_metrics(args);
     // The export of an hour's run is slow, and needs no server.
     crate::progress::release_services();
+    let mut delays = Vec::new();
+    if follower.waited_needlessly {
+        delays.push("AIPerf sat out its grace period with no request in flight, so the server waited too".into());
+    }
     let faults = follower.until_ended()?.into_iter().chain(unmet).collect();
-    let rebuilt_dataset = args.dataset.is_some() && prepare::entries(&cache)?.len() > prepared;
-    Ok(Ending { faults, rebuilt_dataset })
+    if args.dataset.is_some() && prepare::entries(&cache)?.len() > prepared {
+        delays.push("AIPerf did not use the prepared dataset, so the server waited for a new one".into());
+    }
+    Ok(Ending { faults, delays })
 }
 
 /// Lifts a sound result to canonical, unless something stands against it.

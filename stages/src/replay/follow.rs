@@ -2,9 +2,11 @@
 
 use std::fs::File;
 use std::io::{BufRead, BufReader};
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use camino::{Utf8Path, Utf8PathBuf};
+use regex::bytes::Regex;
 
 use super::client::{Client, LOG};
 use crate::{aiperf_progress, progress};
@@ -17,6 +19,10 @@ const LAST_EXPORT: Duration = Duration::from_secs(20);
 /// It follows the last response and the last scrape of the server's metrics. The API shows it too briefly to be polled.
 const SHUTDOWN_LINE: &[u8] = b" - system_controller - INFO - System state: stopping -> shutdown\n";
 
+/// The server cannot be released during that wait: AIPerf would record its last scrape as failed.
+static NEEDLESS_WAIT: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"Phase profiling timed out, cancelling all credits\..* in_flight=0\n").unwrap());
+
 /// A word for the current step, and the requests that it has completed.
 type Status = (&'static str, Option<u64>);
 
@@ -28,6 +34,8 @@ pub struct Follower<'a> {
     status: Status,
     changed: Instant,
     asked: Instant,
+    /// It sat out its grace period with no request in flight.
+    pub waited_needlessly: bool,
     /// Once it has ended: what went wrong, if anything.
     end: Option<Result<(), String>>,
 }
@@ -38,13 +46,18 @@ impl<'a> Follower<'a> {
         let (log, now) = (Log { path: out.join(LOG), reader: None, line: Vec::new() }, Instant::now());
         let status = ("starting", None);
         progress::report(status.0, status.1);
-        Self { client, api, log, stall_timeout, status, changed: now, asked: now, end: None }
+        Self { client, api, log, stall_timeout, status, changed: now, asked: now, waited_needlessly: false, end: None }
     }
 
     /// A client whose log never says so is taken to need the server until it ends.
     pub fn until_done_with_server(&mut self) -> anyhow::Result<()> {
-        while self.end.is_none() && !self.log.reaches(SHUTDOWN_LINE)? {
-            self.step()?;
+        loop {
+            match self.log.next_line()? {
+                Some(line) if line.ends_with(SHUTDOWN_LINE) => break,
+                Some(line) => self.waited_needlessly |= NEEDLESS_WAIT.is_match(&line),
+                None if self.end.is_some() => break,
+                None => self.step()?,
+            }
         }
         self.show(("exporting", None));
         Ok(())
@@ -92,18 +105,12 @@ struct Log {
 }
 
 impl Log {
-    /// Reads what is new, up to the first line with this ending.
-    fn reaches(&mut self, ending: &[u8]) -> std::io::Result<bool> {
+    /// `None` until another line is whole.
+    fn next_line(&mut self) -> std::io::Result<Option<Vec<u8>>> {
         self.reader = self.reader.take().or_else(|| File::open(&self.path).ok().map(BufReader::new));
-        let Some(reader) = &mut self.reader else { return Ok(false) };
-        while reader.read_until(b'\n', &mut self.line)? > 0 {
-            if self.line.ends_with(ending) {
-                return Ok(true);
-            }
-            if self.line.ends_with(b"\n") {
-                self.line.clear();
-            }
+        if let Some(reader) = &mut self.reader {
+            reader.read_until(b'\n', &mut self.line)?;
         }
-        Ok(false)
+        Ok(self.line.ends_with(b"\n").then(|| std::mem::take(&mut self.line)))
     }
 }
