@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use anyhow::{Context, bail};
-use camino::{Utf8Path, Utf8PathBuf};
+use camino::{Utf8DirEntry, Utf8Path, Utf8PathBuf};
 
 /// Resolves a folder, a pipeline's name (its latest run), an id or the start of one, or `latest`, which is also
 /// what no argument means. `~N` after any of them goes N runs back in that pipeline.
@@ -23,8 +23,8 @@ pub fn find(results: &Utf8Path, run: Option<&str>) -> anyhow::Result<Utf8PathBuf
 
 /// The runs of one pipeline, or of all.
 pub fn newest_first(results: &Utf8Path, pipeline: Option<&str>) -> impl Iterator<Item = Utf8PathBuf> + use<> {
-    let pipelines = folders(results).into_iter().filter(|folder| pipeline.is_none() || folder.file_name() == pipeline);
-    let mut runs: Vec<_> = pipelines.flat_map(|pipeline| folders(&pipeline)).collect();
+    let pipelines = entries(results).filter(|entry| pipeline.is_none_or(|name| entry.file_name() == name));
+    let mut runs: Vec<_> = pipelines.flat_map(|pipeline| folders(pipeline.path())).collect();
     runs.sort_by_cached_key(|run| Reverse(run.file_name().map(str::to_owned)));
     runs.into_iter().filter(|run| is_run(run))
 }
@@ -67,12 +67,14 @@ fn is_run(folder: &Utf8Path) -> bool {
     folder.join("run.json").is_file()
 }
 
-/// Sorted by name, which for runs is by time. The `latest` link is no run of its own.
-fn folders(parent: &Utf8Path) -> Vec<Utf8PathBuf> {
-    let entries = parent.read_dir_utf8().into_iter().flatten().flatten();
-    let is_listed = |name: &str| name != "latest" && !name.starts_with('.');
-    let mut found: Vec<_> =
-        entries.filter(|entry| is_listed(entry.file_name())).map(|entry| entry.into_path()).collect();
+fn entries(parent: &Utf8Path) -> impl Iterator<Item = Utf8DirEntry> {
+    parent.read_dir_utf8().into_iter().flatten().flatten().filter(|entry| !entry.file_name().starts_with('.'))
+}
+
+/// Sorted by name, which for runs is by time. A link, such as `latest`, is no run of its own.
+fn folders(pipeline: &Utf8Path) -> Vec<Utf8PathBuf> {
+    let real = entries(pipeline).filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+    let mut found: Vec<_> = real.map(Utf8DirEntry::into_path).collect();
     found.sort_unstable_by(|a, b| a.as_str().cmp(b.as_str()));
     found
 }
@@ -93,6 +95,9 @@ mod tests {
         }
         std::fs::create_dir(results.join("b/20270104-died-before-its-record")).unwrap();
         std::os::unix::fs::symlink("20270102-020000-aaaa", results.join("b/latest")).unwrap();
+        std::os::unix::fs::symlink("20270101-020000-aaaa", results.join("b/baseline")).unwrap();
+        assert_eq!(find(&results, Some("b/baseline")).unwrap(), results.join(runs[0]));
+        assert_eq!(newest_first(&results, Some("b")).collect::<Vec<_>>(), [1, 0].map(|run| results.join(runs[run])));
 
         let (folder, record) = (results.join(runs[0]), results.join(runs[0]).join("run.json"));
         let names = [("latest", 2), ("b", 1), ("b/latest", 1), ("b~1", 0), ("20270101", 0), (runs[1], 1)];
