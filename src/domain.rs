@@ -4,8 +4,9 @@ pub use pipe_stages::http::agent as http_agent;
 pub use pipe_stages::regression::{Regression, judge_run as find_regressions};
 pub use pipe_stages::report::write_for_run as write_report;
 pub use pipe_stages::runs::{find as find_run, newest_first as stored_runs};
-pub use pipe_stages::secret::shown as without_credentials;
+pub use pipe_stages::secret::shown_swept as without_credentials;
 pub use pipe_stages::text::print;
+pub use pipe_stages::values::plain;
 pub use pipe_stages::{Command, LIBRARY, add_template_functions};
 
 /// Where models are kept and how they are reached. Like proxy settings, they go to every stage and into no key.

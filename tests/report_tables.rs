@@ -28,7 +28,7 @@ fn a_page_holds_no_key_and_none_of_the_callers_environment() {
 #[test]
 fn a_key_is_masked_wherever_the_page_would_show_it() {
     let project = Project::new(
-        r#"params = { args = ["--api-key", "hunter2"], json = { api_key = "hunter2" }, repo = "https://hunter2@host/a" }
+        r#"params = { args = ["--api-key", "hunter2"], json = { api_key = "hunter2" }, password = 8675309, repo = "https://hunter2@host/a" }
         [stages.m]
         kind = "measure"
         run = ": {{ params.args }} {{ params.json }} -H 'Authorization: Bearer hunter2'"
@@ -37,6 +37,7 @@ fn a_key_is_masked_wherever_the_page_would_show_it() {
     );
     let page = project.read(project.run(&[]).ok().results().join("report.html"));
     assert!(page.contains("Bearer ***") && !page.contains("hunter2"), "{page}");
+    assert!(!page.contains("8675309"), "{page}");
 }
 
 #[test]
@@ -56,6 +57,23 @@ fn a_swept_key_is_masked_and_its_points_stay_apart() {
         assert!(text.contains("--api-key") && !text.contains("hunter"), "{text}");
     }
     assert_eq!(csv.lines().count(), 5, "{csv}");
+}
+
+#[test]
+fn points_that_read_the_same_once_masked_are_not_merged() {
+    let project = Project::new(
+        r#"params = { conc = 1, api_key = "" }
+        sweep = { conc = [1, 2], api_key = ["a", "b"] }
+        [stages.m]
+        kind = "measure"
+        run = """: {{ params.api_key }}; echo '{"figures": {"tput": {{ params.conc }} }}' > data.json""""#,
+    );
+    let page = project.read(project.run(&[]).ok().results().join("report.html"));
+    assert_eq!(page.matches(r#"<g class="line "#).count(), 2, "a line for each key");
+
+    let row = |user| json!({ "conc": 4, "tput_per_gpu": 1.0, "model": format!("https://{user}@host/m") });
+    project.write("rows.json", &json!([row("a"), row("b")]).to_string());
+    assert_eq!(project.pipe(&["report", "rows.json", "--format", "csv"]).ok().stdout.lines().count(), 3);
 }
 
 #[test]

@@ -2,13 +2,11 @@
 
 use pipe_cache::Digest;
 use rustc_hash::{FxHashMap, FxHashSet};
-
 use serde_json::Value as Json;
 
 use super::Unit;
-use crate::domain::without_credentials;
+use crate::domain::{plain, without_credentials};
 use crate::pipeline::sweep::Sweep;
-use crate::pipeline::types::plain;
 
 /// Leaves room for a stage's name within a file name's 255 bytes.
 const LONGEST: usize = 120;
@@ -20,7 +18,7 @@ pub fn assign(units: &mut [Unit], sweep: &Sweep) {
     let mut taken = FxHashMap::default();
     for unit in units {
         unit.axes = axes_with(unit, extra, sweep);
-        unit.suffix = suffix(unit, &unit.axes, sweep);
+        unit.suffix = suffix(unit, sweep);
         // Values can differ and read the same, as 1 and "1" do.
         if !unit.suffix.is_empty() {
             let count = *taken.entry(unit.suffix.clone()).and_modify(|count| *count += 1).or_insert(1);
@@ -35,7 +33,7 @@ pub fn assign(units: &mut [Unit], sweep: &Sweep) {
 fn telling_apart<'a>(units: &[Unit], sweep: &'a Sweep) -> &'a [&'static str] {
     let is_enough = |extra: &[&str]| {
         let mut seen = FxHashSet::default();
-        units.iter().all(|unit| seen.insert(suffix(unit, &axes_with(unit, extra, sweep), sweep)))
+        units.iter().all(|unit| seen.insert(in_full(unit, &axes_with(unit, extra, sweep), sweep)))
     };
     if units.len() == 1 || is_enough(&[]) {
         return &[];
@@ -47,17 +45,20 @@ fn axes_with(unit: &Unit, extra: &[&str], sweep: &Sweep) -> Vec<&'static str> {
     sweep.axes.iter().copied().filter(|axis| unit.axes.contains(axis) || extra.contains(axis)).collect()
 }
 
-fn suffix(unit: &Unit, axes: &[&str], sweep: &Sweep) -> String {
+fn spelled(unit: &Unit, axes: &[&str], sweep: &Sweep, show: fn(&str, &Json) -> String) -> String {
     let sample = unit.sample.filter(|_| sweep.repeat > 1).map(|sample| format!("sample={sample}"));
-    if axes.is_empty() && sample.is_none() {
-        return String::new();
-    }
-    let spell = |show: fn(&str, &Json) -> String| {
-        let parts = axes.iter().map(|axis| format!("{axis}={}", show(axis, unit.point.value(axis))));
-        format!("@{}", parts.chain(sample.clone()).collect::<Vec<_>>().join(","))
-    };
-    // The name gets into CI logs and reports.
-    let (full, shown) = (spell(|_, value| plain(value)), spell(without_credentials));
+    let parts: Vec<_> =
+        axes.iter().map(|axis| format!("{axis}={}", show(axis, unit.point.value(axis)))).chain(sample).collect();
+    if parts.is_empty() { String::new() } else { format!("@{}", parts.join(",")) }
+}
+
+fn in_full(unit: &Unit, axes: &[&str], sweep: &Sweep) -> String {
+    spelled(unit, axes, sweep, |_, value| plain(value))
+}
+
+/// It names folders, and gets into CI logs and reports.
+fn suffix(unit: &Unit, sweep: &Sweep) -> String {
+    let (full, shown) = (in_full(unit, &unit.axes, sweep), spelled(unit, &unit.axes, sweep, without_credentials));
     let mut safe: String =
         shown.chars().map(|c| if c.is_alphanumeric() || "@=,._+-".contains(c) { c } else { '_' }).collect();
     safe.truncate(safe.floor_char_boundary(LONGEST));

@@ -77,8 +77,3 @@ impl fmt::Display for Type {
         })
     }
 }
-
-/// A value as messages and folder names show it: a string has no quotes.
-pub fn plain(value: &Json) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
-}

@@ -3,9 +3,10 @@
 use serde_json::{Map, Value as Json};
 
 use super::{Command, Container, Ready};
+use crate::domain::plain;
 use crate::pipeline::settings::duration;
 use crate::pipeline::source::At;
-use crate::pipeline::types::{Type, plain};
+use crate::pipeline::types::Type;
 use crate::pipeline::{Problem, fields};
 
 pub struct Given<'a> {

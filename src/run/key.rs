@@ -17,9 +17,9 @@ use serde_json::json;
 use super::Context;
 use crate::graph::{Place, Unit, UnitId};
 
+use crate::domain::plain;
 use crate::pipeline::source::shown;
 use crate::pipeline::stage::{Kind, Stage};
-use crate::pipeline::types::plain;
 use crate::process::{environment, secret};
 use crate::render::{Command, Dep, Made, Probed, Read, Rendered, Spec, Upstream};
 

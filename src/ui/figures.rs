@@ -5,8 +5,8 @@ use rustc_hash::FxHashMap;
 use serde_json::Value as Json;
 
 use super::{printable, table};
+use crate::domain::plain;
 use crate::pipeline::stage::Kind;
-use crate::pipeline::types::plain;
 use crate::results::{StageRecord, Status};
 use crate::units;
 

@@ -29,7 +29,7 @@ pub mod stats;
 mod templates;
 pub mod text;
 pub mod trace;
-mod values;
+pub mod values;
 pub mod warmup;
 pub mod yaml;
 

@@ -19,11 +19,12 @@ pub fn is_named(name: &str) -> bool {
 
 /// The value of an option, a variable or a param, as it may be shown.
 pub fn shown(name: &str, value: &Value) -> String {
-    match value {
-        Value::Number(_) | Value::Bool(_) => plain(value),
-        _ if is_named(name) => "***".into(),
-        _ => masked(&plain(value)),
-    }
+    if is_named(name) { "***".into() } else { masked(&plain(value)) }
+}
+
+/// [`shown`] for a value that names a point. A swept number or flag is a setting, whatever its name.
+pub fn shown_swept(name: &str, value: &Value) -> String {
+    if value.is_number() || value.is_boolean() { plain(value) } else { shown(name, value) }
 }
 
 /// Hides what follows such a name in a command line, a header or JSON, and the user and password of a URL.

@@ -8,7 +8,7 @@ use super::Report;
 use crate::judge::{Rules, percent};
 use crate::outcome::Verdict;
 use crate::runs::point::{Point, Sample};
-use crate::runs::record::{Params, Run, assignments};
+use crate::runs::record::{Params, Run};
 use crate::values::{distinct, grouped, plain};
 
 /// The fields that say what was run. Those that differ between the files become the points' params.
@@ -56,7 +56,7 @@ pub fn read(files: &[Utf8PathBuf]) -> anyhow::Result<Report> {
     let title = ["model", "hw"].iter().filter_map(|name| fixed.get(*name)).map(plain).collect::<Vec<_>>().join(" on ");
 
     samples.sort_by_key(|(labels, _)| labels.get("conc").and_then(Value::as_u64));
-    let same_labels = grouped(samples, |(labels, sample)| (assignments(labels), sample.workload.to_string()));
+    let same_labels = grouped(samples, |(labels, sample)| (labels.clone(), sample.workload.to_string()));
     let points = same_labels.into_iter().map(|repeats| Point {
         stage: "result".into(),
         params: repeats[0].0.clone().into_iter().filter(|(name, _)| !fixed.contains_key(name)).collect(),

@@ -100,13 +100,13 @@ impl<'a> Curves<'a> {
         let mut curves = Self {
             points,
             load,
-            steps: steps.into_iter().map(|step| secret::shown(load, step)).collect(),
+            steps: steps.into_iter().map(|step| secret::shown_swept(load, step)).collect(),
             step_of,
             series: Vec::new(),
             with_stage,
         };
         let mut series = grouped((0..points.len()).filter(|&index| on_axis(&points[index])), |&index| {
-            curves.series_name(&points[index])
+            (&points[index].stage, points[index].params.iter().filter(|(name, _)| *name != load).collect::<Vec<_>>())
         });
         series.iter_mut().for_each(|members| members.sort_by_key(|&index| curves.step_of[index]));
         curves.series = series;

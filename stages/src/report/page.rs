@@ -24,7 +24,7 @@ pub fn render(report: &Report) -> anyhow::Result<String> {
         "on_cpu": run.params.get("device").is_some_and(|device| device == "cpu"),
         "about": about(report),
         "tiles": tiles(report, with_stage),
-        "regressions": grouped(&run.regressions, |regression| &regression.point),
+        "regressions": grouped(&run.regressions, |regression| (&regression.stage, &regression.params)),
         "table": Table::new(report),
         "charts": charts::of(report),
         "settings": settings(points, with_stage),

@@ -49,8 +49,9 @@ fn naming_columns(points: &[Point]) -> (Vec<String>, Vec<Vec<String>>) {
     let axes = axes(points);
     let with_stage = axes.is_empty() || several_stages(points);
     let cells = |point: &Point| {
-        let params =
-            axes.iter().map(|axis| point.params.get(*axis).map(|value| secret::shown(axis, value)).unwrap_or_default());
+        let params = axes
+            .iter()
+            .map(|axis| point.params.get(*axis).map(|value| secret::shown_swept(axis, value)).unwrap_or_default());
         with_stage.then(|| point.stage.clone()).into_iter().chain(params).collect()
     };
     let headings = with_stage.then_some("stage").into_iter().chain(axes.iter().copied());

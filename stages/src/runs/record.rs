@@ -89,11 +89,11 @@ pub fn param<'a>(params: &'a Params, name: &str) -> Option<&'a Value> {
     params.get(name).or_else(|| name.split_once('.').and_then(|(table, key)| params.get(table)?.get(key)))
 }
 
-/// Such as `engine=vllm conc=8`.
+/// Such as `engine=vllm conc=8`. It is masked, so different params can read the same.
 pub fn assignments<'a>(params: impl IntoIterator<Item = (&'a String, &'a Value)>) -> String {
     params
         .into_iter()
-        .map(|(name, value)| format!("{name}={}", secret::shown(name, value)))
+        .map(|(name, value)| format!("{name}={}", secret::shown_swept(name, value)))
         .collect::<Vec<_>>()
         .join(" ")
 }
