@@ -19,7 +19,7 @@ const LAST_EXPORT: Duration = Duration::from_secs(20);
 /// It follows the last response and the last scrape of the server's metrics. The API shows it too briefly to be polled.
 const SHUTDOWN_LINE: &[u8] = b" - system_controller - INFO - System state: stopping -> shutdown\n";
 
-/// The server cannot be released during that wait: AIPerf would record its last scrape as failed.
+/// Ends a grace period with nothing in flight. The server must stay up through it, or AIPerf would record its last scrape as failed.
 static NEEDLESS_WAIT: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"Phase profiling timed out, cancelling all credits\..* in_flight=0\n").unwrap());
 
