@@ -20,6 +20,9 @@ pub const HUB_SETTINGS: &[&str] = &[
     "HF_HUB_ETAG_TIMEOUT",
 ];
 
+/// Those of the settings above that name a folder of the host.
+pub const HUB_FOLDERS: &[&str] = &["HF_HOME", "HF_HUB_CACHE"];
+
 /// A caller who sets one of these expects it to reach a server or a client.
 pub const TUNING_VARIABLES: &[&str] = &["VLLM_*", "SGLANG_*", "AIPERF_*"];
 

@@ -46,7 +46,7 @@ fn a_contained_stage_sees_what_it_mentions_and_keys_on_the_images_id() {
         project
             .lines("argv")
             .iter()
-            .any(|argv| argv.contains("--env=MY_PASS ") && argv.contains(&format!("--user {uid}:")))
+            .any(|argv| argv.contains("--env=MY_PASS ") && argv.contains(&format!("--user={uid}:")))
     );
     assert_eq!(duct::cmd!("grep", "-rl", "s3cr3t", &project.scratch).unchecked().read().unwrap(), "");
     assert_eq!(first.containers(), "");
@@ -81,4 +81,28 @@ fn a_container_is_gone_after_pipe_is_interrupted_or_killed() {
         running.wait();
         eventually("the container is gone", || image.containers().is_empty());
     }
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_hub_folder_is_named_only_to_a_container_that_can_see_it() {
+    let project = project(
+        r#"
+        [stages.s]
+        container = { image = "IMAGE", mounts = ["$SCRATCH/work:$SCRATCH/work:ro"] }
+        run = "echo ${HF_HOME:-unset} ${HF_HUB_CACHE:-unset} > x"
+        "#,
+    );
+    let _image = Image::build(&project, "1");
+    let mut command = project.command(&["run", "p.toml", "--json"]);
+    command.env("HF_HOME", &project.scratch).env("HF_HUB_CACHE", project.dir.join("hub"));
+    assert_eq!(Ended::from(command.output().unwrap()).ok().output("s", "x"), format!("unset {}/hub\n", project.dir));
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn an_image_that_could_not_hand_its_files_back_is_not_run_as_root() {
+    let project = project(r#"stages.s = { container = { image = "IMAGE", user = "root" }, run = "touch x" }"#);
+    let _image = Image::build(&project, "1");
+    project.run(&[]).exits(1).says("the image needs GNU chown");
 }

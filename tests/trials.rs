@@ -253,3 +253,37 @@ fn a_server_has_died_when_its_main_process_has_however_slow_its_workers() {
     );
     project.run(&[]).exits(1).says("server: exited with status 1 during its trial");
 }
+
+#[test]
+fn a_service_is_told_to_stop_before_its_workers_which_are_told_if_it_lingers() {
+    let project = Project::new(
+        r#"
+        params = { waits = false }
+        [stages.server]
+        kind = "service"
+        run = ["python3", "{{ file('server.py') }}", "{{ params.waits }}"]
+        ready = { log = "up" }
+        stop_timeout = "4s"
+        [stages.measure]
+        needs = ["server"]
+        run = "true"
+        "#,
+    );
+    project.write(
+        "server.py",
+        r#"
+import signal, subprocess, sys, time
+worker = subprocess.Popen(["sleep", "99"])
+def stop(*_):
+    time.sleep(0.3)
+    before = worker.poll()
+    print(before, worker.wait() if sys.argv[1] == "true" else None, file=open("$SCRATCH/worker", "a"))
+    sys.exit()
+signal.signal(signal.SIGTERM, stop)
+print("up", flush=True)
+time.sleep(99)
+"#,
+    );
+    project.run(&["-j", "1", "--sweep", "waits=false,true"]).ok();
+    assert_eq!(project.lines("worker"), ["None None", "None -15"]);
+}

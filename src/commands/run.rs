@@ -88,10 +88,8 @@ fn refuse_the_impossible(context: &Context, checked: &Checked) -> Result<(), Pro
 fn warn_of_lost_variables(checked: &Checked) {
     let specs = || checked.rendered.iter().flatten().flat_map(|rendered| &rendered.specs);
     for (name, _) in environment::matching(domain::TUNING_VARIABLES) {
-        if !specs()
-            .flat_map(|spec| spec.pass_env.iter().chain(&spec.secrets))
-            .any(|pattern| environment::matches(pattern, &name))
-        {
+        let mut received = specs().flat_map(|spec| environment::passed(spec).chain(environment::secrets(spec)));
+        if !received.any(|(received, _)| received == name) {
             ui::say(&format!(
                 "warning: {name} is set, but no stage receives it; set it in a stage's `env`, or name it in `pass_env`"
             ));

@@ -71,7 +71,7 @@ pub const STAGE: &[Field] = &[
     field("needs", Takes::Texts, "Stages that come first though no template mentions them"),
     field("when", Takes::Flag, "An expression over params; false removes the stage"),
     field("env", Takes::Table, "Variables to set"),
-    field("pass_env", Takes::Texts, "Names or PREFIX_* taken from the caller; in the key"),
+    field("pass_env", Takes::Texts, "Names or PREFIX_* taken from the caller, less any !NAME; in the key"),
     field("secrets", Takes::Texts, "Names taken from the caller; stored nowhere"),
     field("probes", Takes::Commands, "Quick commands whose output joins the key"),
     field("gpus", Takes::Count, "How many GPUs to lease"),
@@ -104,6 +104,7 @@ pub const READY: &[Field] = &[
 pub const CONTAINER: &[Field] = &[
     field("image", Takes::Text, "A Docker image, or on Slurm a squashfs file"),
     field("mounts", Takes::Texts, "Further mounts: /path, or /host:/inside[:ro]"),
+    field("user", Takes::OneOf(&["caller", "root"]), "Whom it runs as; root's files are handed to the caller"),
     field("args", Takes::Texts, "Further options for `docker create`, or on Slurm for `srun`"),
 ];
 

@@ -1,13 +1,17 @@
 //! Running a job in Docker.
 //!
 //! The container is made by the supervisor's `before` step and removed by its `after` step, so it goes even when
-//! `pipe` is killed. It runs as the caller, so it leaves no file that the caller cannot remove.
+//! `pipe` is killed.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
 
 use anyhow::Context;
-use camino::Utf8PathBuf;
+use camino::{Utf8Path, Utf8PathBuf};
 
 use super::environment::{self, Variables, find_program};
 use super::secret;
+use super::teardown::{Teardown, Writable};
 use super::{Job, ask};
 use crate::host::gpu::Vendor;
 use crate::render::Container;
@@ -16,6 +20,27 @@ use crate::render::Container;
 pub struct Mount {
     pub path: Utf8PathBuf,
     pub writable: bool,
+}
+
+/// One of a stage's own `mounts`.
+pub struct OwnMount<'a> {
+    source: &'a str,
+    target: &'a str,
+    read_only: bool,
+}
+
+impl OwnMount<'_> {
+    /// Whether the container sees this path of the host under the same name.
+    pub fn shows(&self, path: &str) -> bool {
+        self.source == self.target && Utf8Path::new(path).starts_with(self.source)
+    }
+}
+
+pub fn own_mounts(container: &Container) -> impl Iterator<Item = OwnMount<'_>> {
+    container.mounts.iter().map(|mount| {
+        let parts: Vec<_> = mount.split(':').collect();
+        OwnMount { source: parts[0], target: parts.get(1).unwrap_or(&parts[0]), read_only: parts.get(2) == Some(&"ro") }
+    })
 }
 
 pub struct Launch<'a> {
@@ -40,6 +65,12 @@ pub fn main_pid(name: &str) -> Option<i32> {
     ask("docker", ["inspect", "--format", "{{.State.Pid}}", name]).ok()?.parse().ok().filter(|pid| *pid > 0)
 }
 
+/// The variables that a container was started with, its image's among them.
+pub fn environment_of(name: &str) -> Option<Variables> {
+    let listed = ask("docker", ["inspect", "--format", "{{json .Config.Env}}", name]).ok()?;
+    Some(environment::from_assignments(&serde_json::from_str::<Vec<String>>(&listed).ok()?))
+}
+
 /// What the `docker` client needs to find its daemon and its credentials.
 pub fn client_environment() -> Variables {
     environment::base().clone().into_iter().chain(environment::matching(["DOCKER_*", "XDG_RUNTIME_DIR"])).collect()
@@ -49,27 +80,19 @@ pub fn client_environment() -> Variables {
 pub fn contain(job: &mut Job, launch: Launch) -> anyhow::Result<String> {
     let docker = find_program("docker", &environment::base()["PATH"]).context("`docker` is not on the PATH")?;
     let name = format!("pipe-{}", pipe_cache::AttemptId::random());
-    let user = format!("{}:{}", rustix::process::getuid().as_raw(), rustix::process::getgid().as_raw());
-    let mut create: Vec<String> =
-        [&docker, "create", "--name", &name, "--init", "--network=host", "--ipc=host", "--log-driver=none"]
-            .into_iter()
-            .chain(["--user", &user, "--workdir", job.folder.as_str(), "--entrypoint", &job.argv[0]])
-            .map(str::to_owned)
-            .chain(gpu_options(launch.gpus, launch.vendor))
-            .collect();
+    let mut create: Vec<String> = [&docker, "create", "--name", &name, "--init", "--network=host", "--log-driver=none"]
+        .into_iter()
+        .chain(["--workdir", job.folder.as_str(), "--entrypoint", &job.argv[0]])
+        .map(str::to_owned)
+        .chain(if launch.container.as_root { root_options(launch.image_id)? } else { caller_options() })
+        .chain(gpu_options(launch.gpus, launch.vendor))
+        .collect();
     // Docker refuses two mounts at one place, and the stage's own wins.
-    let taken: Vec<&str> =
-        launch.container.mounts.iter().map(|mount| mount.split(':').nth(1).unwrap_or(mount)).collect();
-    for Mount { path, writable } in launch.mounts.iter().filter(|mount| !taken.contains(&mount.path.as_str())) {
-        create.push(format!("--mount={}", bind(path.as_str(), path.as_str(), !writable)));
+    let is_free = |mount: &&Mount| own_mounts(launch.container).all(|own| mount.path != own.target);
+    for Mount { path, writable } in launch.mounts.iter().filter(is_free) {
+        create.push(bind(path.as_str(), path.as_str(), !writable));
     }
-    for mount in &launch.container.mounts {
-        let parts: Vec<_> = mount.split(':').collect();
-        create.push(format!(
-            "--mount={}",
-            bind(parts[0], parts.get(1).unwrap_or(&parts[0]), parts.get(2) == Some(&"ro"))
-        ));
-    }
+    create.extend(own_mounts(launch.container).map(|mount| bind(mount.source, mount.target, mount.read_only)));
     let mut client = client_environment();
     for (variable, value) in std::mem::take(&mut job.env) {
         if launch.secret_names.contains(&variable) || secret::redacted(&variable, &value, &job.secrets) != value {
@@ -80,19 +103,57 @@ pub fn contain(job: &mut Job, launch: Launch) -> anyhow::Result<String> {
         }
     }
     create.extend(launch.container.args.iter().cloned().chain([launch.image_id.to_owned()]).chain(job.argv.drain(1..)));
-    let docker_command = |words: &[&str]| {
-        std::iter::once(&*docker).chain(words.iter().copied()).chain([&*name]).map(str::to_owned).collect()
-    };
-    job.argv = docker_command(&["start", "--attach"]);
-    job.after = docker_command(&["rm", "--force", "--volumes"]);
+    job.argv = [&docker, "start", "--attach", &name].map(str::to_owned).into();
+    job.after = Some(Teardown::new(&docker, &name, launch.image_id, writable_by_root(&launch)));
     (job.before, job.env, job.program) = (create, client, docker);
     Ok(name)
 }
 
+fn writable_by_root(launch: &Launch) -> Vec<Writable> {
+    let pipes = launch.mounts.iter().filter(|mount| mount.writable).map(|mount| Writable::Pipes(mount.path.clone()));
+    let users = own_mounts(launch.container).filter(|mount| !mount.read_only);
+    let all = pipes.chain(users.map(|mount| Writable::Users(mount.source.into())));
+    if launch.container.as_root { all.collect() } else { Vec::new() }
+}
+
+fn caller_options() -> Vec<String> {
+    let user = format!("--user={}:{}", rustix::process::getuid().as_raw(), rustix::process::getgid().as_raw());
+    [user, "--ipc=host".into()].into_iter().chain(group_options()).collect()
+}
+
+/// A shared model is often readable only by a group, and on NFS that holds for root too.
+fn group_options() -> impl Iterator<Item = String> {
+    rustix::process::getgroups().into_iter().flatten().map(|group| format!("--group-add={}", group.as_raw()))
+}
+
+/// What vendors' images expect, as far as the daemon can grant it. Fails if the image could not hand its files back.
+fn root_options(image_id: &str) -> anyhow::Result<Vec<String>> {
+    static BY_IMAGE: Mutex<BTreeMap<String, Vec<String>>> = Mutex::new(BTreeMap::new());
+    let mut by_image = BY_IMAGE.lock().unwrap();
+    if let Some(options) = by_image.get(image_id) {
+        return Ok(options.clone());
+    }
+    // In the host's /dev/shm, what a killed server leaves would be root's for good.
+    let memory = rustix::system::sysinfo();
+    let shared_memory = format!("--shm-size={}", memory.totalram * u64::from(memory.mem_unit));
+    let needed = ["--user=0:0", "--cap-add=SYS_NICE", "--cap-add=IPC_LOCK", &shared_memory].map(String::from);
+    let with_groups: Vec<_> = needed.iter().cloned().chain(group_options()).collect();
+    let with_all = [with_groups.clone(), vec!["--ulimit=memlock=-1".into()]].concat();
+    // A daemon that is rootless or itself contained cannot raise the limit, and a rootless one knows no host groups.
+    let tried = |options: Vec<String>| {
+        let run = ["run", "--rm", "--network=none", "--entrypoint=chown"].into_iter();
+        ask("docker", run.chain(options.iter().map(String::as_str)).chain([image_id, "--version"])).map(|_| options)
+    };
+    let options = tried(with_all).or_else(|_| tried(with_groups)).or_else(|_| tried(needed.into())).context(
+        "cannot run as root, since the image needs GNU chown to hand its files back; set container.user = \"caller\"",
+    )?;
+    Ok(by_image.entry(image_id.into()).or_insert(options).clone())
+}
+
 /// Unlike `--volume`, this fails on a missing source rather than making it as root. Its fields are CSV.
-fn bind(source: &str, target: &str, read_only: bool) -> String {
+pub(super) fn bind(source: &str, target: &str, read_only: bool) -> String {
     let [source, target] = [source, target].map(|path| path.replace('"', "\"\""));
-    format!("type=bind,\"source={source}\",\"target={target}\"{}", if read_only { ",readonly" } else { "" })
+    format!("--mount=type=bind,\"source={source}\",\"target={target}\"{}", if read_only { ",readonly" } else { "" })
 }
 
 fn gpu_options(gpus: &[String], vendor: Vendor) -> Vec<String> {

@@ -64,8 +64,17 @@ pub fn base() -> &'static Variables {
 
 /// What `pass_env` takes from the caller. A secret is not among it, and `env` wins over it.
 pub fn passed(spec: &Spec) -> impl Iterator<Item = (String, String)> {
-    matching(&spec.pass_env)
-        .filter(|(name, _)| !spec.env.contains_key(name) && !spec.secrets.iter().any(|secret| matches(secret, name)))
+    let excepted = spec.pass_env.iter().filter_map(|pattern| pattern.strip_prefix('!'));
+    let left_out = excepted.chain(spec.secrets.iter().map(String::as_str));
+    matching(&spec.pass_env).filter(move |(name, _)| {
+        !spec.env.contains_key(name) && !left_out.clone().any(|pattern| matches(pattern, name))
+    })
+}
+
+/// The variables of a list of `NAME=VALUE`.
+pub fn from_assignments(assignments: &[String]) -> Variables {
+    let pairs = assignments.iter().filter_map(|assignment| assignment.split_once('='));
+    pairs.map(|(name, value)| (name.into(), value.into())).collect()
 }
 
 pub fn secrets(spec: &Spec) -> impl Iterator<Item = (String, String)> {

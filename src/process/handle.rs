@@ -13,6 +13,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 use rustix::process::{Pid, Signal};
 
 use super::protocol::{self, Event, Exit, Job, Request};
+use super::teardown::Teardown;
 use super::{cancel, supervisor};
 
 /// How often a wait looks up to see whether the run was cancelled.
@@ -81,8 +82,9 @@ impl Supervisor {
 
     /// The supervisor keeps `locks` until the job's processes have ended, even if `pipe` dies first.
     pub fn start<'a>(self, job: Job, locks: &[BorrowedFd], pool: &'a Pool) -> anyhow::Result<Process<'a>> {
+        let teardown = job.after.clone();
         protocol::send(&self.socket, &Request::Start(Box::new(job)), locks).context("its supervisor has died")?;
-        Ok(Process { supervisor: Some(self), pool, pid: None, command_exit: None, exit: None })
+        Ok(Process { supervisor: Some(self), pool, teardown, pid: None, command_exit: None, exit: None })
     }
 
     fn clean(&self) -> std::io::Result<()> {
@@ -107,6 +109,8 @@ pub struct Process<'a> {
     /// Absent only while being dropped.
     supervisor: Option<Supervisor>,
     pool: &'a Pool,
+    /// The supervisor's last step, which falls to `pipe` if the supervisor is killed.
+    teardown: Option<Teardown>,
     pid: Option<i32>,
     command_exit: Option<Exit>,
     exit: Option<Exit>,
@@ -151,6 +155,7 @@ impl Process<'_> {
                         .pid
                         .and_then(Pid::from_raw)
                         .map(|group| rustix::process::kill_process_group(group, Signal::KILL));
+                    let _ = process.teardown.as_ref().map(Teardown::run);
                     process.exit = Some(Exit::Fault("lost its supervisor, which was killed".into()));
                 }
             }

@@ -15,6 +15,8 @@ use rustix::net::{
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::teardown::Teardown;
+
 /// The most that Linux passes in one message.
 const MOST_LOCKS: usize = 253;
 
@@ -31,10 +33,12 @@ pub struct Job {
     /// Masked in the log.
     pub secrets: Vec<String>,
     pub stop_timeout: Duration,
+    /// Its first process is told to stop before the others, so that it can end its workers itself.
+    pub stops_leader_first: bool,
     /// Runs to its end first, even if `pipe` dies meanwhile, so that `after` finds what it made.
     pub before: Vec<String>,
     /// Runs last, however the job ended.
-    pub after: Vec<String>,
+    pub after: Option<Teardown>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -1,10 +1,21 @@
 //! Which values must never be written down.
 
 use std::borrow::Cow;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 
 use super::environment::{base, passed, secrets};
 use crate::render::Spec;
+
+static GENERATED: OnceLock<String> = OnceLock::new();
+
+/// The value of `trial_secret`. All members of a trial are started by one process, and so share it.
+pub fn generated() -> &'static str {
+    GENERATED.get_or_init(|| {
+        let mut bytes = [0; 16];
+        rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty()).expect("Linux has random bytes");
+        format!("{:032x}", u128::from_le_bytes(bytes))
+    })
+}
 
 /// A variable that nobody declared a secret, but that is named like one. Shorter values are switches and counts.
 fn looks_secret(name: &str, value: &str) -> bool {
@@ -24,7 +35,7 @@ pub fn values(spec: &Spec) -> impl Iterator<Item = String> {
     secrets(spec)
         .chain(undeclared)
         .map(|(_, value)| value)
-        .chain(IN_BASE.iter().filter(|value| value.len() >= 6).cloned())
+        .chain(IN_BASE.iter().filter(|value| value.len() >= 6).chain(GENERATED.get()).cloned())
 }
 
 /// The credentials in the URLs of a proxy or index setting.

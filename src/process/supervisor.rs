@@ -21,6 +21,7 @@ use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 use super::mask::Masked;
 use super::protocol::{self, Event, Exit, Job, Request};
 use super::table;
+use super::teardown::Teardown;
 
 /// Not `pipe`, so that `pkill pipe` leaves the supervisors to clean up.
 pub const NAME: &str = "stage-keeper";
@@ -59,10 +60,9 @@ pub fn main(scratch: &Utf8Path) -> io::Result<()> {
         // Any other request was meant for a job that had just ended.
         let Request::Start(job) = request else { continue };
         supervisor.signalled.store(false, Ordering::Relaxed);
-        let exit = supervisor.run(&job).unwrap_or_else(|error| Exit::Fault(format!("{error:#}")));
-        if let [program, args @ ..] = &job.after[..] {
-            let _ = Command::new(program).args(args).env_clear().envs(&job.env).stdin(Stdio::null()).output();
-        }
+        let (ran, torn_down) = (supervisor.run(&job), job.after.as_ref().map_or(Ok(()), Teardown::run));
+        let exit = ran.and_then(|exit| torn_down.map(|()| exit));
+        let exit = exit.unwrap_or_else(|error| Exit::Fault(format!("{error:#}")));
         drop(locks);
         let _ = protocol::send(&supervisor.socket, &Event::Ended(exit), &[]);
     }
@@ -80,6 +80,9 @@ struct Relay {
 struct Watch {
     exit: Option<Exit>,
     stopping: bool,
+    /// Whether the leader's whole process group has had SIGTERM.
+    group_is_told: bool,
+    /// When the processes that have not had SIGTERM get it.
     term_at: Option<Instant>,
     kill_at: Option<Instant>,
 }
@@ -88,6 +91,26 @@ impl Watch {
     fn kill_within(&mut self, grace: Duration) {
         let time = Instant::now() + grace;
         self.kill_at = Some(self.kill_at.map_or(time, |earlier| earlier.min(time)));
+    }
+
+    fn begin_to_stop(&mut self, job: &Job, main: Pid, grace: Duration) {
+        // An engine takes the death of a worker for a crash. A shell passes no signal on.
+        if job.stops_leader_first && !table::is_shell(main.as_raw_pid()) {
+            let _ = process::kill_process(main, Signal::TERM);
+            self.term_at = Some(Instant::now() + grace / 2);
+        } else {
+            let _ = process::kill_process_group(main, Signal::TERM);
+            self.group_is_told = true;
+        }
+    }
+
+    /// A second SIGTERM makes many programs abandon their clean-up, so none is sent.
+    fn tell_the_rest(&mut self, main: Pid) {
+        let is_told = |pid| pid == main || (self.group_is_told && process::getpgid(Some(pid)) == Ok(main));
+        for pid in descendants().filter(|pid| !is_told(*pid)) {
+            let _ = process::kill_process(pid, Signal::TERM);
+        }
+        self.group_is_told = true;
     }
 }
 
@@ -170,16 +193,17 @@ impl Supervisor {
             if let Some(grace) = grace {
                 watch.kill_within(grace);
                 if !std::mem::replace(&mut watch.stopping, true) && watch.exit.is_none() {
-                    let _ = process::kill_process_group(main, Signal::TERM);
+                    watch.begin_to_stop(job, main, grace);
                 }
             }
             let now = Instant::now();
             if watch.term_at.take_if(|time| *time <= now).is_some() {
-                // A second SIGTERM makes many programs abandon their clean-up.
-                signal_descendants(Signal::TERM, watch.stopping.then_some(main));
+                watch.tell_the_rest(main);
             }
             if let Some(overdue) = watch.kill_at.and_then(|time| now.checked_duration_since(time)) {
-                signal_descendants(Signal::KILL, None);
+                for pid in descendants() {
+                    let _ = process::kill_process(pid, Signal::KILL);
+                }
                 watch.exit.get_or_insert(Exit::Killed);
                 if overdue > UNKILLABLE && !std::mem::replace(&mut self.pipe_is_gone, true) {
                     let _ = protocol::send(
@@ -214,12 +238,8 @@ fn reap(main: Pid, watch: &mut Watch, job: &Job) -> bool {
     }
 }
 
-fn signal_descendants(signal: Signal, except_group: Option<Pid>) {
-    for pid in table::descendants(std::process::id() as i32).into_iter().filter_map(Pid::from_raw) {
-        if except_group.is_none() || process::getpgid(Some(pid)).ok() != except_group {
-            let _ = process::kill_process(pid, signal);
-        }
-    }
+fn descendants() -> impl Iterator<Item = Pid> {
+    table::descendants(std::process::id() as i32).into_iter().filter_map(Pid::from_raw)
 }
 
 impl Relay {

@@ -30,6 +30,11 @@ pub fn descendants(root: i32) -> Vec<i32> {
     found
 }
 
+pub fn is_shell(pid: i32) -> bool {
+    let executable = fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default();
+    ["bash", "sh", "dash", "zsh", "ksh", "busybox"].iter().any(|shell| executable.ends_with(shell))
+}
+
 /// The sockets that listen on `port`, named as a descriptor's link names them.
 pub fn listeners(port: u16) -> Vec<String> {
     const LISTEN: &str = "0A";
@@ -79,14 +84,9 @@ pub fn observe(pid: i32) -> Option<Seen> {
         let bytes = fs::read(format!("/proc/{pid}/{file}")).ok()?;
         Some(String::from_utf8_lossy(&bytes).trim_end_matches('\0').split('\0').map(str::to_owned).collect::<Vec<_>>())
     };
-    let variables = words("environ").unwrap_or_default();
     Some(Seen {
         argv: words("cmdline")?,
-        env: variables
-            .iter()
-            .filter_map(|pair| pair.split_once('='))
-            .map(|(name, value)| (name.into(), value.into()))
-            .collect(),
+        env: super::environment::from_assignments(&words("environ").unwrap_or_default()),
         executable: fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default().to_string_lossy().into_owned(),
     })
 }

@@ -29,6 +29,12 @@ impl<'a> Given<'a> {
         self.value.as_str().map(str::to_owned).ok_or_else(|| self.wrong(Type::String))
     }
 
+    pub fn choice(&self, choices: [&'static str; 2]) -> Result<&'static str, Problem> {
+        let text = self.text()?;
+        let chosen = choices.into_iter().find(|choice| *choice == text);
+        chosen.ok_or_else(|| Problem::unknown(Some(self.at), self.name, &text, choices))
+    }
+
     pub fn count(&self, most: u32) -> Result<u32, Problem> {
         let count = self.value.as_i64().ok_or_else(|| self.wrong(Type::Integer))?;
         let problem =
@@ -101,11 +107,12 @@ impl<'a> Given<'a> {
     }
 
     pub fn container(self) -> Result<Option<Container>, Problem> {
-        let mut container = Container { image: String::new(), mounts: Vec::new(), args: Vec::new() };
+        let mut container = Container::default();
         for key in self.keys(fields::CONTAINER)? {
             match key.name {
                 "image" => container.image = key.text()?,
                 "mounts" => container.mounts = key.texts()?,
+                "user" => container.as_root = key.choice(["caller", "root"])? == "root",
                 _ => container.args = key.set_items().map(|item| plain(&item.value)).collect(),
             }
         }

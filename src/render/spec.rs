@@ -39,11 +39,12 @@ impl Command {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Container {
     pub image: String,
     pub mounts: Vec<String>,
     pub args: Vec<String>,
+    pub as_root: bool,
 }
 
 /// Every condition given must hold.
@@ -142,10 +143,7 @@ impl Spec {
             "container" => self.container = given.container()?,
             "ready" => self.ready = Some(Box::new(given.ready()?)),
             "url" => self.url = given.url()?,
-            "fingerprint" => match given.text()?.as_str() {
-                choice @ ("inputs" | "output") => self.fingerprints_inputs = choice == "inputs",
-                other => return Err(Problem::unknown(Some(at), "fingerprint", other, ["inputs", "output"])),
-            },
+            "fingerprint" => self.fingerprints_inputs = given.choice(["inputs", "output"])? == "inputs",
             _ => unreachable!("unknown fields were dropped when the file was read"),
         }
         Ok(())

@@ -216,6 +216,7 @@ fn add_fields(list: &mut Ingredients, prefix: &str, stage: &Stage, spec: &Spec) 
     field("ready", spec.ready.as_ref().filter(|ready| ready.has_condition()).map(|ready| json!(ready).to_string()));
     field("between", spec.between.as_ref().map(|command| json!(command).to_string()));
     field("container", spec.container.as_ref().map(|container| json!([container.mounts, container.args]).to_string()));
+    field("container.user", spec.container.as_ref().filter(|container| container.as_root).map(|_| "root".into()));
     for (name, value) in &spec.env {
         field(&format!("env.{name}"), Some(value.clone()));
     }

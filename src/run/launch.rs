@@ -10,8 +10,9 @@ use super::Context;
 use crate::host::gpu::{Inventory, Vendor};
 use crate::process::container::{self, Launch, Mount};
 use crate::process::environment::{self, Variables};
+use crate::process::table::{self, Seen};
 use crate::process::{Exit, Job, Process, TICK, cancel, secret};
-use crate::render::{BASH, Command, Dep, Read, Spec, Upstream};
+use crate::render::{BASH, Command, Container, Dep, Read, Spec, Upstream};
 
 /// Linux refuses a longer argument, so a longer script is passed as a file.
 const LONGEST_ARGUMENT: usize = 128 * 1024 - 1;
@@ -49,6 +50,7 @@ pub struct Site<'a> {
     /// `None` leaves every GPU visible.
     pub gpus: Option<&'a [String]>,
     pub image_id: Option<&'a str>,
+    pub is_service: bool,
 }
 
 pub struct Launched<'a> {
@@ -56,6 +58,18 @@ pub struct Launched<'a> {
     pub argv: Vec<String>,
     pub env: Variables,
     pub confinement: Confinement,
+}
+
+impl Launched<'_> {
+    /// One of its processes, for the receipt.
+    pub fn observe(&self, pid: i32) -> Option<Seen> {
+        let mut seen = table::observe(pid)?;
+        // Only root may read the environment of root's process.
+        if let (Confinement::Docker(name), true) = (&self.confinement, seen.env.is_empty()) {
+            seen.env = container::environment_of(name).unwrap_or_default();
+        }
+        Some(seen)
+    }
 }
 
 pub enum Confinement {
@@ -88,11 +102,8 @@ impl<'a> Launcher<'a> {
         };
 
         let mut env = environment::base().clone();
-        if contained.is_some() {
-            env.retain(|name, _| !HOST_ONLY.iter().any(|pattern| environment::matches(pattern, name)));
-            env.insert("HOME".into(), supervisor.tmpdir().into());
-            // The image knows no user with the caller's id, and Python asks for a name.
-            env.entry("USER".into()).or_insert_with(|| "pipe".into());
+        if let Some((container, _)) = contained {
+            self.fit_to_image(&mut env, container, &supervisor.tmpdir());
         }
         if site.gpus == Some(&[]) {
             env.extend(["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"].map(|name| (name.into(), String::new())));
@@ -135,6 +146,7 @@ impl<'a> Launcher<'a> {
             stdout: site.log.is_none().then(|| scratch.join("stdout")),
             secrets: self.secrets.clone(),
             stop_timeout: spec.stop_timeout(),
+            stops_leader_first: site.is_service,
             ..Job::default()
         };
         let mut confinement = Confinement::None;
@@ -155,6 +167,25 @@ impl<'a> Launcher<'a> {
         }
         tracing::debug!(?argv, folder = %job.folder, "starting");
         Ok(Launched { process: supervisor.start(job, &self.locks, &self.context.pool)?, argv, env, confinement })
+    }
+
+    /// Takes out of the fixed environment what would mislead a program in the image.
+    fn fit_to_image(&self, env: &mut Variables, container: &Container, tmpdir: &Utf8Path) {
+        let is_mounted = |path: &str| container::own_mounts(container).any(|mount| mount.shows(path));
+        env.retain(|name, value| {
+            let is_unseen = crate::domain::HUB_FOLDERS.contains(&name.as_str()) && !is_mounted(value);
+            !is_unseen && !HOST_ONLY.iter().any(|pattern| environment::matches(pattern, name))
+        });
+        if !container.as_root {
+            env.insert("HOME".into(), tmpdir.to_string());
+            // The image knows no user with the caller's id, and Python asks for a name.
+            env.entry("USER".into()).or_insert_with(|| "pipe".into());
+        } else if self.context.on_slurm() {
+            env.insert("HOME".into(), tmpdir.to_string());
+        } else {
+            // An image keeps prebuilt kernels and tools in its own home.
+            env.retain(|name, _| !["HOME", "USER", "LOGNAME"].contains(&name.as_str()));
+        }
     }
 
     /// All that the unit mentions.

@@ -13,7 +13,7 @@ use super::ready::{Readiness, ensure_port_is_free};
 use super::receipt::Receipt;
 use super::seats::mentions_port;
 use crate::pipeline::stage::{Kind, Stage};
-use crate::process::table::{self, Seen};
+use crate::process::table::Seen;
 use crate::process::{Exit, Process, Supervisor, TICK, cancel, environment};
 use crate::render::{Live, Spec};
 use crate::template::Mention;
@@ -184,7 +184,8 @@ impl<'a> Trial<'a> {
             .map_or(Ok(()), ensure_port_is_free)?;
         // A sampler watches GPUs that it does not lease.
         let gpus = (stage.kind != Kind::Companion || spec.gpus > 0).then_some(&live.gpus[..]);
-        let site = Site { folder: Some(out), log: Some(log), gpus, image_id: self.keyed.findings.image_id(member) };
+        let (image_id, is_service) = (self.keyed.findings.image_id(member), stage.kind == Kind::Service);
+        let site = Site { folder: Some(out), log: Some(log), gpus, image_id, is_service };
         self.running[member] = Some(self.launcher.start(command, spec, site)?);
         Ok(())
     }
@@ -256,8 +257,8 @@ impl<'a> Trial<'a> {
             self.watch(TICK)?;
         }
         if let Some(launched) = self.running[member].as_ref().filter(|_| stage.kind == Kind::Service) {
-            self.seen[member] =
-                readiness.owner(launched).map_err(|error| Stopped::because(member, error))?.and_then(table::observe);
+            let owner = readiness.owner(launched).map_err(|error| Stopped::because(member, error))?;
+            self.seen[member] = owner.and_then(|pid| launched.observe(pid));
         }
         Ok(())
     }

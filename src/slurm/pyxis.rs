@@ -41,9 +41,13 @@ pub fn contain(job: &mut Job, launch: Launch, placement: Option<Vec<String>>) ->
         vec!["srun".to_owned(), "--nodes=1".into(), "--ntasks=1".into(), "--unbuffered".into(), "--export=ALL".into()];
     srun.extend(placement.unwrap_or(in_job));
     srun.push(format!("--container-image={}", image_path(&launch.container.image)));
-    srun.extend(
-        ["--no-container-entrypoint", "--no-container-mount-home", "--no-container-remap-root"].map(String::from),
-    );
+    srun.extend(["--no-container-entrypoint", "--no-container-mount-home"].map(String::from));
+    // This root is the caller under another name, so it leaves no file to hand back.
+    let user: &[&str] = match launch.container.as_root {
+        true => &["--container-remap-root", "--container-writable"],
+        false => &["--no-container-remap-root"],
+    };
+    srun.extend(user.iter().map(|option| option.to_string()));
     srun.extend((!mounts.is_empty()).then(|| format!("--container-mounts={}", mounts.join(","))));
     // Without this, a variable that the image also sets keeps the image's value.
     srun.push(format!("--container-env={}", job.env.keys().map(String::as_str).collect::<Vec<_>>().join(",")));

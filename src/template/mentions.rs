@@ -49,8 +49,10 @@ impl Mentioned {
     }
 }
 
-const NAMES: [&str; 12] =
-    ["params", "stages", "points", "inputs", "file", "files", "shared", "out", "port", "gpus", "pipe", "probed"];
+#[rustfmt::skip]
+const NAMES: [&str; 13] = [
+    "params", "stages", "points", "inputs", "file", "files", "shared", "out", "port", "gpus", "pipe", "probed", "trial_secret",
+];
 const STAGE_ATTRIBUTES: [&str; 7] = ["out", "data", "record", "url", "port", "gpus", "log"];
 
 /// Returns false if it found a mistake.

@@ -11,7 +11,8 @@ use super::paths::IfNone;
 use crate::graph::Place;
 use crate::pipeline::sweep::Point;
 use crate::places;
-use crate::render::Read;
+use crate::process::secret;
+use crate::render::{Mode, Read};
 use crate::template::from_json;
 
 /// For `when` and `uses`, which have no scope.
@@ -55,6 +56,8 @@ impl Scope {
                 self.of_running(member, name)?
             }
             "pipe" => self.path(Read::Executable, "pipe", || Some(places::executable().into()))?,
+            "trial_secret" if matches!(self.mode, Mode::Run(_)) => secret::generated().into(),
+            "trial_secret" => "<trial secret>".into(),
             "probed" => {
                 let probed = self.state().probed.clone();
                 self.known(probed)?.into_iter().map(Value::from).collect()
