@@ -79,7 +79,7 @@ fn the_gates_server_starts_without_simulated_acceptance() {
         for (target, simulates) in [("measure", true), ("gate", false)] {
             project.run(&[target]).exits(1);
             let started = project.read("started");
-            assert!(started.starts_with(&format!("-m {engine}")), "{started}");
+            assert!(started.contains(&format!("serve.py {engine} ")), "{started}");
             assert_eq!(started.contains("2.71"), simulates, "{started}");
         }
     }

@@ -39,8 +39,8 @@ fn the_main_job_measures_a_server_in_a_container() {
 #[ignore = "needs Docker"]
 fn an_engine_is_probed_inside_its_container_and_an_edit_to_its_mounted_source_is_a_miss() {
     let project = Project::with_lasting_cache();
-    let _image = Image::build(&project, "1");
     stand_in_engines(&project);
+    let _image = Image::with_engines(&project);
     project.write(
         "p.toml",
         r#"
@@ -52,8 +52,6 @@ fn an_engine_is_probed_inside_its_container_and_an_edit_to_its_mounted_source_is
         mounts = ["$SCRATCH/work/engines:/opt/engines:ro"]
         server_env = { PYTHONPATH = "/opt/engines" }
         [stages]
-        python = { uses = "conda-env", with.specs = ["python 3.12.*"] }
-        server.with.program = "{{ stages.python.out }}/env/bin/python"
         server.env.HOME = "{{ shared('test-home') }}"
         warmup.when = false
         measure = { kind = "measure", needs = ["server"], run = "true" }

@@ -58,8 +58,44 @@ fn each_engine_gets_its_own_spelling_of_the_params() {
 
 #[test]
 fn data_parallel_replicas_are_leased_their_gpus() {
-    let run = run(&project(), "vllm", &["tp=2", "server_args.data-parallel-size=2", "ep=4"]).ok();
-    assert_eq!(run.stage("measure")["gpus"], 4);
+    let project = project();
+    for (preset, sets) in
+        [("vllm", ["server_args.data_parallel_size=2", "ep=4"]), ("sglang", ["server_args.dp=2", "ep=2"])]
+    {
+        assert_eq!(run(&project, preset, &["tp=2", sets[0], sets[1]]).ok().stage("measure")["gpus"], 4);
+    }
+}
+
+#[test]
+fn each_engine_is_started_as_its_installation_expects_and_keeps_idle_connections() {
+    let project = project();
+    let server = |preset| receipt(&run(&project, preset, &[]).ok(), "services/server");
+    let (vllm, sglang) = (server("vllm"), server("sglang"));
+    assert!(line(&vllm).contains("-m vllm.entrypoints.cli.main serve /"), "{vllm}");
+    assert_eq!(vllm["process"]["env"]["VLLM_HTTP_TIMEOUT_KEEP_ALIVE"], "900");
+    assert!(line(&sglang).contains("-m sglang.launch_server --model-path"), "{sglang}");
+    assert_eq!(sglang["process"]["env"]["SGLANG_TIMEOUT_KEEP_ALIVE"], "900");
+    assert!(!line(&server("atom")).contains("keep-alive"), "an older ATOM would refuse it");
+    project.write("engines/atom/entrypoints/openai/api_server.py", "OPTION = '--timeout-keep-alive'");
+    assert!(line(&server("atom")).contains("--timeout-keep-alive 900"));
+}
+
+#[test]
+fn a_local_server_gets_its_pythons_tools_and_the_tuning_around_it() {
+    let project = project();
+    duct::cmd!("python3", "-m", "venv", "--without-pip", project.dir.join("venv")).run().unwrap();
+    let run = |channels: &str| {
+        let python = format!("server_python={}/venv/bin/python", project.dir);
+        let mut command = project.command(&["run", "p.toml", "--json", "--preset=vllm", "--gpus=0", "--set", &python]);
+        let withheld = [("HIP_VISIBLE_DEVICES", "5"), ("VLLM_API_KEY", "k"), ("SGLANG_SIMULATE_ACC_LEN", "3")];
+        command.env("NCCL_MIN_NCHANNELS", channels).env("TORCHINDUCTOR_MAX_AUTOTUNE", "1").envs(withheld);
+        Ended::from(command.output().unwrap()).ok().says("VLLM_API_KEY is set, but no stage receives it")
+    };
+    let env = &receipt(&run("112"), "services/server")["process"]["env"];
+    assert!(env["PATH"].as_str().unwrap().starts_with(&format!("{}/venv/bin:", project.dir)), "{env}");
+    assert_eq!([&env["NCCL_MIN_NCHANNELS"], &env["TORCHINDUCTOR_MAX_AUTOTUNE"]], ["112", "1"]);
+    assert_eq!([env.get("HIP_VISIBLE_DEVICES"), env.get("SGLANG_SIMULATE_ACC_LEN")], [None, None]);
+    assert!(run("64").stage("measure")["reason"].as_str().unwrap().contains("NCCL_MIN_NCHANNELS: 112 -> 64"));
 }
 
 #[test]
@@ -125,6 +161,10 @@ fn settings_that_would_mislabel_a_result_are_refused_before_anything_runs() {
     for (preset, set, message) in [
         ("vllm", "server_args.tensor_parallel_size=2", "cannot be set directly"),
         ("sglang", "server_args.tp-size=2", "cannot be set directly"),
+        ("sglang", "server_args.tensor-parallel=2", "cannot be set directly"),
+        ("sglang", "server_args.context-len=9", "cannot be set directly"),
+        ("atom", "server_args.max_model=9", "cannot be set directly"),
+        ("vllm", "server_args.data-parallel-size=0", "needs a positive whole number"),
         ("sglang", "server_args.enable-metric=false", "did you mean --enable-metrics?"),
         ("vllm", "server_env.CUDA_VISIBLE_DEVICES=7", "--gpus"),
         ("vllm", "ep=4", "ep must be 1 or tp"),
@@ -197,17 +237,15 @@ fn profiling_reaches_each_engine_and_detailed_annotations_need_its_support() {
     project.write("p.toml", &format!("{}\n{profile}", project.read("p.toml")));
     for (preset, support, expected) in [
         ("vllm", "detailed_trace_annotation = capture_torch_profiler = 0", r#"/traces","max_iterations":7"#),
-        (
-            "sglang",
-            "detailed_annotations = enable_shape_discovery_for_cuda_graph_profile = 0",
-            "--enable-profile-cuda-graph",
-        ),
+        ("sglang", "detailed_annotations = 0", "--enable-profile-cuda-graph"),
         ("atom", "ATOM_ENABLE_DETAILED_ANNOTATION = 0", "--torch-profiler-dir /"),
     ] {
         let refused = run(&project, preset, &[]).exits(1).says("has no detailed annotations");
         assert!(refused.stage("server")["started"].is_null());
         project.write(&format!("engines/{preset}/config/options.py"), support);
         let line = line(&receipt(&run(&project, preset, &[]).ok(), "services/server"));
-        assert!(line.contains(expected), "{line}");
+        assert!(line.contains(expected) && !line.contains("shape-discovery"), "{line}");
     }
+    project.write("engines/sglang/srt/server_args.py", "enable_shape_discovery_for_cuda_graph_profile = False");
+    assert!(line(&receipt(&run(&project, "sglang", &[]).ok(), "services/server")).contains("--enable-shape-discovery"));
 }

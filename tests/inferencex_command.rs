@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::inferencex::{Layout, checkout};
+use crate::support::inferencex::{HARNESS, Layout, checkout};
 use crate::support::{Ended, Project, repository};
 
 fn e2e() -> Project {
@@ -28,7 +28,7 @@ fn line(command: &Value) -> String {
 }
 
 #[test]
-fn both_layouts_give_the_canonical_command() {
+fn both_bash_layouts_give_the_canonical_command() {
     for (layout, name, client, requirements) in [
         (Layout::Legacy, "legacy", "utils/aiperf", json!(["tiktoken", "datasets>=4.7.0", "requests"])),
         (Layout::E2e, "e2e", "inferencex-e2e/utils/aiperf", json!(["datasets>=4.7.0", "requests"])),
@@ -118,11 +118,37 @@ fn a_broken_environment_contract_is_refused() {
 fn an_unknown_layout_is_refused_by_name() {
     let project = e2e();
     let layout = |path| project.pipe(&["inferencex", "layout", path]).exits(2);
-    layout(".").says("neither benchmarks/benchmark_lib.sh (legacy) nor inferencex-e2e/");
+    layout(".").says("it has none of benchmarks/benchmark_lib.sh (legacy), inferencex-e2e/");
     project.write("ix/inferencex-e2e/benchmarks/benchmark_lib.sh", "install_agentic_deps() { :; }");
     layout("ix").says("does not define resolve_trace_source");
     project.write("ix/benchmarks/benchmark_lib.sh", "");
     layout("ix").says("both benchmarks/benchmark_lib.sh and inferencex-e2e/");
-    project.write("ix/inferencex-e2e/infx/bench/agentic/run.py", "");
-    layout("ix").says("the e2e layout with the Python client");
+}
+
+#[test]
+fn the_python_client_is_asked_for_its_command_and_magpies_pin_is_no_difference() {
+    let project = Project::empty();
+    checkout(&project, Layout::Python);
+    let found = project.pipe(&["inferencex", "layout", "ix"]).ok().json();
+    let expected = json!(["python", null, [HARNESS, "datasets>=4.7.0"]]);
+    assert_eq!(json!([found["layout"], found["client"], found["requirements"]]), expected);
+
+    let modern = "inferencex command ix --commit 404c7e1ad2350dce1db7aa99acb5cd87a583a38c --model a/b --framework vllm";
+    let built = project.pipe(&modern.split(' ').collect::<Vec<_>>()).ok().json();
+    assert_eq!(
+        [&built["differences"], &built["corpus"]],
+        [&json!([]), &json!("semianalysisai/cc-traces-weka-062126-256k")]
+    );
+    assert!(line(&built).contains("--concurrency {conc} ") && line(&built).ends_with("--scenario agentx"), "{built}");
+    assert!(line(&command(&project, &["--local-traces"]).ok().json()).ends_with("--unsafe-override"));
+    let limited = command(&project, &["--context", "8192"]).ok().json();
+    assert_eq!(limited["differences"], json!(["--max-context-length is 8192; InferenceX has it unset"]));
+    command(&project, &["--env", r#"{"AIPERF_WARMUP_REQUESTS_PER_LANE": 1}"#])
+        .exits(2)
+        .says("does not read AIPERF_WARMUP");
+
+    project.write("ix/inferencex-e2e/infx/bench/agentic/requirements.txt", "datasets\r\n");
+    assert_eq!(project.pipe(&["inferencex", "layout", "ix"]).ok().json()["client"], "inferencex-e2e/utils/aiperf");
+    project.write("ix/inferencex-e2e/benchmarks/runtime_settings.sh", "");
+    command(&project, &[]).exits(2).says("refused to build the command").says("AIPERF_DYNAMO_SESSION_TIMEOUT_SECONDS");
 }

@@ -99,3 +99,21 @@ fn an_unsupported_recipe_says_what_is_missing() {
     checkout(&legacy, Layout::Legacy);
     legacy.pipe(&["inferencex", "recipe", "ix", SGLANG, "--conc", "1"]).exits(2).says("server arguments in bash");
 }
+
+#[test]
+fn a_fragment_is_found_in_its_folder_and_takes_its_gpus_and_memory_from_the_arm() {
+    let project = Project::empty();
+    checkout(&project, Layout::Python);
+    let recipe =
+        |conc, variant| project.pipe(&["inferencex", "recipe", "ix", "*-atom-*", "--conc", conc, "--variant", variant]);
+    let point = recipe("1", "tp4").ok().json();
+    assert_eq!(point["source"], "benchmarks/single_node/srt-slurm-recipes/tiny/atom/agentic.yaml:override_tp4_c1");
+    assert_eq!(
+        json!([point["gpus"], point["tp"], point["dram_gb"], point["acceptance_length"]]),
+        json!([4, 4, 1623, 2.25])
+    );
+    let connector = json!({"kv_connector": "lmcache_offload", "kv_role": "offload"});
+    assert_eq!(point["args"], json!({"method": "mtp", "num-speculative-tokens": 2, "kv-transfer-config": connector}));
+    assert_eq!(recipe("1", "tp2").ok().json()["gpus"], 2);
+    recipe("2", "tp4").exits(2).says("an LMCache server and its cluster's @fabric.nic");
+}

@@ -1,12 +1,10 @@
-//! Canonical mode from fetch to verdict, in both layouts, with the nightly AIPerf in place of InferenceX's fork.
+//! Canonical mode from fetch to verdict, in each layout, with InferenceX's published fork of AIPerf.
 
 use serde_json::{Value, json};
 
-use crate::support::inferencex::{Layout, commit, repository};
+use crate::support::inferencex::{HARNESS, Layout, commit, repository};
 use crate::support::serving::{fresh, receipt};
 use crate::support::{Ended, Project};
-
-const NIGHTLY: &str = "aiperf-nightly==0.13.0.dev20261023";
 
 fn pipeline(project: &Project, extends: &str, params: &str) {
     let repo = project.dir.join("ix");
@@ -14,6 +12,13 @@ fn pipeline(project: &Project, extends: &str, params: &str) {
         "p.toml",
         &format!("extends = [{extends}]\n[params]\ninferencex_repo = '{repo}'\ninferencex_commit = 'HEAD'\n{params}"),
     );
+}
+
+fn write_corpus(project: &Project) {
+    let traces =
+        (0..8).map(|index| project.read(crate::support::fixture(&format!("inputs/weka/trace_000{index}.json"))));
+    let lines: String = traces.map(|trace| format!("{}\n", serde_json::from_str::<Value>(&trace).unwrap())).collect();
+    project.write("corpus/traces.jsonl", &lines);
 }
 
 #[track_caller]
@@ -24,10 +29,10 @@ fn reasons_of_valid(run: &Ended) -> String {
 }
 
 #[test]
-#[ignore = "installs the nightly AIPerf"]
+#[ignore = "installs the client"]
 fn the_legacy_layout_replays_local_traces_and_is_not_called_canonical() {
     let project = Project::with_lasting_cache();
-    repository(&project, Layout::Legacy, NIGHTLY);
+    repository(&project, Layout::Legacy);
     let params = "mode = 'canonical'\nduration = 6\ntraces = '$FIXTURES/inputs/weka'\n\
                   client_env = { AIPERF_WARMUP_REQUESTS_PER_LANE = 1 }";
     pipeline(&project, "'builtin:agentx'", params);
@@ -41,7 +46,7 @@ fn the_legacy_layout_replays_local_traces_and_is_not_called_canonical() {
     }
     let lock = run.results().join(run.stage("client_lock")["kept"].as_str().unwrap()).join("client.lock");
     let locked = project.read(&lock);
-    assert!([NIGHTLY, "tiktoken==", "--hash=sha256:"].iter().all(|line| locked.contains(line)), "{locked}");
+    assert!([HARNESS, "tiktoken==", "--hash=sha256:"].iter().all(|line| locked.contains(line)), "{locked}");
     let installed = run.out("client").join("lib/python3.11/site-packages/aiperf_fork/__init__.py");
     assert!(installed.is_file(), "the submodule is not installed as a copy");
     let facts = &receipt(&run, "")["facts"];
@@ -59,14 +64,11 @@ fn the_legacy_layout_replays_local_traces_and_is_not_called_canonical() {
 }
 
 #[test]
-#[ignore = "installs vLLM (6 GB) and the nightly AIPerf"]
+#[ignore = "installs vLLM (6 GB) and the client"]
 fn a_recipe_of_the_e2e_layout_starts_vllm_and_replays_the_corpus() {
     let project = Project::with_lasting_cache();
-    repository(&project, Layout::E2e, NIGHTLY);
-    let traces =
-        (0..8).map(|index| project.read(crate::support::fixture(&format!("inputs/weka/trace_000{index}.json"))));
-    let lines: String = traces.map(|trace| format!("{}\n", serde_json::from_str::<Value>(&trace).unwrap())).collect();
-    project.write("corpus/traces.jsonl", &lines);
+    repository(&project, Layout::E2e);
+    write_corpus(&project);
     let params = "recipe = 'smol-*'\ncontext = 0\nduration = 6\ncorpus_path = 'corpus'\n\
                   client_env = { AIPERF_WARMUP_REQUESTS_PER_LANE = 1 }";
     pipeline(&project, "'builtin:agentx', '$FIXTURES/vllm-cpu/server.toml'", params);
@@ -83,9 +85,26 @@ fn a_recipe_of_the_e2e_layout_starts_vllm_and_replays_the_corpus() {
 }
 
 #[test]
+#[ignore = "installs SGLang (4 GB) and the client"]
+fn the_python_layout_needs_no_submodule_and_replays_the_corpus_against_sglang() {
+    let project = Project::with_lasting_cache();
+    repository(&project, Layout::Python);
+    write_corpus(&project);
+    let params = "context = 0\nduration = 6\ncorpus_path = 'corpus'\nclient_args = { warmup-requests-per-lane = 1 }";
+    pipeline(&project, "'builtin:agentx', '$FIXTURES/sglang-cpu/server.toml'", params);
+    let run = project.run(&["--set", &fresh(&project)]).ok();
+
+    assert!(reasons_of_valid(&run).contains("the corpus is a local copy"));
+    assert!(run.output("client_lock", "client.lock").contains(&format!("{HARNESS} \\\n    --hash=sha256:")));
+    assert_eq!(run.stage("rollup")["data"]["workload"]["scenario"], "agentx");
+    let facts = &receipt(&run, "")["facts"];
+    assert_eq!((facts.get("aiperf_commit"), &facts["context_window"]), (None, &json!(8192)));
+}
+
+#[test]
 fn a_client_that_lacks_a_flag_stops_the_run_before_any_server() {
     let project = Project::with_lasting_cache();
-    repository(&project, Layout::E2e, NIGHTLY);
+    repository(&project, Layout::E2e);
     let stock = crate::support::repository().join("pipelines/locks/aiperf.txt");
     let params = format!("mode = 'fast'\n[stages.client.with]\nlock = '{stock}'\nwheels = ''\npython = '>=3.11,<3.14'");
     pipeline(&project, "'builtin:agentx'", &params);
@@ -96,7 +115,7 @@ fn a_client_that_lacks_a_flag_stops_the_run_before_any_server() {
 #[test]
 fn a_fetched_checkout_of_an_unknown_layout_is_refused() {
     let project = Project::empty();
-    let repo = repository(&project, Layout::Legacy, NIGHTLY);
+    let repo = repository(&project, Layout::Legacy);
     std::fs::rename(repo.join("benchmarks"), repo.join("moved")).unwrap();
     commit(&repo);
     pipeline(&project, "'builtin:agentx'", "mode = 'canonical'");

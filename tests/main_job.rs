@@ -4,7 +4,7 @@ use std::net::TcpListener;
 
 use serde_json::{Value, json};
 
-use crate::support::serving::{fresh, receipt};
+use crate::support::serving::{assert_stopped_well, fresh, receipt};
 use crate::support::{Ended, Project, repository};
 
 fn agentx(project: &Project, args: &[&str]) -> std::process::Command {
@@ -20,7 +20,7 @@ fn ended(mut command: std::process::Command) -> Ended {
 fn it_measures_a_real_server_once_and_then_only_what_changed() {
     let project = Project::with_lasting_cache();
     let fresh = fresh(&project);
-    let first = ended(agentx(&project, &["--set", &fresh])).ok().says("stock AIPerf");
+    let first = ended(agentx(&project, &["--set", &fresh])).ok().says("the command is pipe's own");
     let (measure, rollup) = (first.stage("measure"), first.stage("rollup")["data"].clone());
     assert_eq!(measure["status"], "ran");
     assert_eq!(rollup["verdict"], "valid");
@@ -34,7 +34,8 @@ fn it_measures_a_real_server_once_and_then_only_what_changed() {
     assert_eq!(server["facts"]["model_revision"], "12fd25f77366fa6b3b4b768ec3050bf629380bac");
     assert!(server["process"]["executable"].as_str().unwrap().ends_with("llama-server"), "{server}");
     let client_log = project.read(first.out("measure").join("aiperf_artifacts/logs/aiperf.log"));
-    assert!(client_log.contains("system_controller - INFO - System state: stopping -> shutdown\n"), "no early release");
+    assert_stopped_well(&first);
+    assert!(project.read(first.out("client").join("bin/agentx")).contains("agentx_cli"), "it is not InferenceX's fork");
     assert!(!client_log.contains("Failed to capture final state"), "the server was stopped too soon");
     assert_eq!(receipt(&first, "")["facts"]["client_lock_sha256"].as_str().unwrap().len(), 64);
 
@@ -84,6 +85,17 @@ fn a_window_that_is_too_small_stops_the_run_before_any_server() {
     let run = ended(agentx(&project, &["--set", "context=512"])).exits(1);
     assert_eq!(run.stage("trace")["status"], "failed");
     assert_eq!(run.stage("server")["status"], "blocked");
+}
+
+#[test]
+fn a_warmup_that_the_server_fails_is_named_as_the_cause() {
+    let project = Project::with_lasting_cache();
+    project.write("p.toml", "extends = 'builtin:agentx'\nparams.context = 128\nstages.trace.with.window = 4096");
+    let reasons = &project.run(&[]).exits(1).stage("measure")["data"]["reasons"];
+    assert!(
+        reasons[0].as_str().unwrap().starts_with("warmup_failure: the server failed a warmup request"),
+        "{reasons}"
+    );
 }
 
 /// The corpus is a folder of our own traces under the real one's name, loaded by AIPerf's own loader for it.

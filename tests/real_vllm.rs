@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::support::Project;
-use crate::support::serving::{fresh, receipt};
+use crate::support::serving::{assert_stopped_well, fresh, receipt};
 
 fn on_real_vllm(params: &str) -> Project {
     let project = Project::with_lasting_cache();
@@ -23,8 +23,9 @@ fn a_changed_server_argument_reaches_the_process_and_reruns_only_its_trial() {
     );
     let fresh = fresh(&project);
     let cached = project.run(&["--set", &fresh]).ok();
+    assert_stopped_well(&cached);
     let server = receipt(&cached, "services/server");
-    assert!(server["facts"]["engine"].as_str().unwrap().starts_with("vllm 0.32.0 (files "), "{server}");
+    assert!(server["facts"]["engine"].as_str().unwrap().starts_with("vllm 0.32.0+cpu (files "), "{server}");
     assert_eq!(server["process"]["env"]["OMP_NUM_THREADS"], "1");
     let rollup = &cached.stage("rollup")["data"];
     assert_eq!(rollup["verdict"], "valid");

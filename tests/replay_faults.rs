@@ -49,6 +49,18 @@ fn a_client_that_fails_after_a_good_export_is_invalid() {
 }
 
 #[test]
+fn responses_that_stop_early_are_excused_only_by_a_profiler() {
+    let objection = r#"s/"unsafe_override"$/"insufficient_profile_metric_coverage"/"#;
+    let script = format!("{}; sed -i '{objection}' $ARTIFACTS/*_aiperf.json; exit 1", exporting("agentx-clean"));
+    replay(&script, &[]).0.exits(1).says("responses stopped before the end");
+    replay(&format!("{}; exit 1", exporting("agentx-clean")), &["--diagnostic", "profiled"]).0.exits(1);
+
+    let project = Project::empty();
+    Ended::from(replay_with(&project, &script, &canned(&[]), &["--diagnostic", "profiled"]).output().unwrap()).ok();
+    project.pipe(&["rollup", "."]).ok().says("verdict: diagnostic").says("warning: responses stopped before the end");
+}
+
+#[test]
 fn a_client_that_makes_no_progress_is_ended() {
     replay("exec sleep 600", &["--stall-timeout", "1"]).0.exits(1).says("no progress for 1 s while starting");
 }
@@ -66,9 +78,9 @@ fn expected_metrics_must_start_a_line() {
 fn the_server_is_released_once_the_client_shuts_down_and_not_before() {
     let script = r#"
         cp -r $FIXTURES/agentx-clean/aiperf_artifacts "$ARTIFACTS"; mkdir -p "$ARTIFACTS/logs"; exec 3> "$ARTIFACTS/logs/aiperf.log"
-        printf '0 - system_controller - INFO - System state: %s' $'profiling -> processing\n' 'stopping ->' >&3
+        printf '0 - system_controller - INFO - %s' $'Waiting for result domains: server_metrics\n' 'All results received,' >&3
         sleep 0.3; test ! -e "$PIPE_RELEASE" || exit 4
-        echo ' shutdown' >&3; until test -e "$PIPE_RELEASE"; do sleep 0.01; done"#;
+        echo ' initiating shutdown' >&3; until test -e "$PIPE_RELEASE"; do sleep 0.01; done"#;
     let project = Project::empty();
     let mut replay = replay_with(&project, script, &canned(&[]), &["--stall-timeout", "60"]);
     Ended::from(replay.env("PIPE_RELEASE", project.scratch.join("release")).output().unwrap()).ok();

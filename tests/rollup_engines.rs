@@ -54,6 +54,24 @@ fn sglang_splits_hits_between_device_and_host() {
 }
 
 #[test]
+fn vllms_newer_names_for_offloading_are_read() {
+    let series = [
+        counter("vllm:kv_offload_store_bytes", json!({}), 600),
+        counter("vllm:kv_offload_store_time", json!({}), 3),
+        counter("vllm:kv_offload_load_bytes", json!({}), 50),
+        gauge("vllm:kv_offload_cpu_cache_usage_perc", 0.25),
+    ];
+    let server = server_metrics(&series, "");
+    let offload = &server["kv_offload"];
+    let read = [
+        &offload["bandwidth_gpu_to_cpu_bytes_per_second"],
+        &offload["bytes_cpu_to_gpu"],
+        &server["kv_cache"]["cpu_usage_pct"],
+    ];
+    assert_eq!(json!(read), json!([200, 50, 0.25]));
+}
+
+#[test]
 fn dynamo_lists_its_workers_and_counts_tokens_at_the_frontend() {
     let [prefill, decode] = ["prefill", "backend"].map(|role| json!({ "dynamo_component": role, "worker_id": "w" }));
     let series = [

@@ -64,7 +64,9 @@ def run(pipe: Path, work: Path) -> Iterator[tuple[str, str, str]]:
     for placeholder, value in filled.items():
         command = command.replace(placeholder, value)
     (work / "magpie.toml").write_text(MAGPIE_ORDER)
-    theirs = stages(pipe, work, "magpie.toml", f"--set=argv={command}", f"--set=lock={PIPELINES}/locks/aiperf.txt")
+    theirs = stages(
+        pipe, work, "magpie.toml", f"--set=argv={command}", f"--set=lock={PIPELINES}/locks/agentx-harness.txt"
+    )
     idle, peer = median_idle(ours), median_idle(theirs)
     yield "Idle server time a point", f"{idle:.1f} s ({peer / idle:.1f}x less)", f"Magpie's order {peer:.1f} s"
     yield "The main job, nothing changed", f"{timed([pipe, 'run', *main_job], work, runs=9).seconds * 1000:.0f} ms", ""

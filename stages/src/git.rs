@@ -21,6 +21,9 @@ pub enum Args {
         /// The submodules to include, each by its path or the end of it
         #[arg(long, num_args = 0..)]
         submodules: Vec<String>,
+        /// Pass over those that the commit lacks
+        #[arg(long)]
+        optional: bool,
         /// Other URLs for them, as a JSON object
         #[arg(long, default_value = "{}", value_parser = |json: &str| serde_json::from_str::<Map<String, Value>>(json))]
         mirrors: Map<String, Value>,
@@ -30,13 +33,13 @@ pub enum Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     match args {
         Args::Resolve { repo, rev } => writeln!(std::io::stdout(), "{}", resolve(&repo, &rev)?)?,
-        Args::Export { repo, commit, store, submodules, mirrors } => {
+        Args::Export { repo, commit, store, submodules, optional, mirrors } => {
             let tree = camino::absolute_utf8("tree")?;
             let mirror = Mirror::with(&store, &repo, &commit)?;
             mirror.export(&tree)?;
             let mut commits = Map::new();
             for wanted in &submodules {
-                let (path, commit) = mirror.submodule(wanted)?;
+                let Some((path, commit)) = mirror.submodule(wanted, optional)? else { continue };
                 let url = match mirrors.get(wanted).and_then(Value::as_str).filter(|url| !url.is_empty()) {
                     Some(url) => url.to_owned(),
                     None => submodule_url(&repo, &tree, &path, &commit)?,
@@ -123,14 +126,15 @@ impl Mirror {
     }
 
     /// The path and commit of the one submodule whose path is `wanted`, or ends with it.
-    fn submodule(&self, wanted: &str) -> anyhow::Result<(String, String)> {
+    fn submodule(&self, wanted: &str, optional: bool) -> anyhow::Result<Option<(String, String)>> {
         let listing = output(self.git(&["ls-tree", "-r", "-z", &self.commit]))?;
         let all: Vec<_> =
             listing.split('\0').filter_map(|entry| entry.strip_prefix("160000 commit ")?.split_once('\t')).collect();
         let exact = all.iter().any(|(_, path)| *path == wanted);
         let matches = |path: &str| if exact { path == wanted } else { Utf8Path::new(path).ends_with(wanted) };
         match all.iter().filter(|(_, path)| matches(path)).collect::<Vec<_>>()[..] {
-            [(commit, path)] => Ok((path.to_string(), commit.to_string())),
+            [(commit, path)] => Ok(Some((path.to_string(), commit.to_string()))),
+            [] if optional => Ok(None),
             _ => {
                 let paths: Vec<_> = all.iter().map(|(_, path)| path).collect();
                 bail!("`{wanted}` does not name one submodule of {}, which has {paths:?}", self.commit)

@@ -18,3 +18,11 @@ pub fn agent(timeout: Duration) -> ureq::Agent {
         .build()
         .into()
 }
+
+/// Adds the key that SGLang's admin routes ask for, from the variable that its own clients read.
+pub fn as_sglang_admin<Body>(request: ureq::RequestBuilder<Body>) -> ureq::RequestBuilder<Body> {
+    match std::env::var("SGLANG_ADMIN_API_KEY") {
+        Ok(key) if !key.is_empty() => request.header("authorization", format!("Bearer {key}")),
+        _ => request,
+    }
+}

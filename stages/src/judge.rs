@@ -7,6 +7,8 @@ use crate::aiperf_export::{Export, RECORDS};
 use crate::outcome::{Outcome, Verdict};
 
 const MAX_OVERFLOW_RATE: f64 = 0.01;
+/// AIPerf's objection to a measured phase whose last 5% had no response. It then exits 1, after a whole export.
+pub const LOW_COVERAGE: &str = "insufficient_profile_metric_coverage";
 
 #[derive(Clone, Copy, Debug)]
 pub struct Rules {
@@ -14,11 +16,13 @@ pub struct Rules {
     pub max_error_rate: f64,
     /// How many requests a counted replay asked for.
     pub expected_requests: Option<u64>,
+    /// A server that is writing a capture answers nothing, so its responses may stop early.
+    pub is_profiled: bool,
 }
 
 impl Default for Rules {
     fn default() -> Self {
-        Self { max_error_rate: 0.10, expected_requests: None }
+        Self { max_error_rate: 0.10, expected_requests: None, is_profiled: false }
     }
 }
 
@@ -29,12 +33,16 @@ pub fn judge(artifacts: &Utf8Path, rules: &Rules) -> anyhow::Result<Outcome> {
 
 pub fn judge_export(export: &Export, rules: &Rules) -> Outcome {
     let counts = Counts::of(export);
-    let reasons = [unfinished(export), counts.breaches(rules)].concat();
+    let mut reasons = [unfinished(export), counts.breaches(rules)].concat();
+    let stopped_early = export.summary.submission_invalid_reasons().contains(&LOW_COVERAGE);
+    let stopped_early = stopped_early.then(|| "responses stopped before the end of the measured phase".to_owned());
+    reasons.extend(stopped_early.clone().filter(|_| !rules.is_profiled));
     let verdict = if reasons.is_empty() { Verdict::Valid } else { Verdict::Invalid };
     let mut outcome = Outcome { verdict: Some(verdict), reasons, busy: export.records.busy, ..Outcome::default() };
     if verdict == Verdict::Valid {
         outcome.warnings.extend((counts.errors > 0).then(|| counts.failed()));
         outcome.warnings.extend((counts.overflows > 0).then(|| counts.overflowed()));
+        outcome.warnings.extend(stopped_early);
         outcome.warnings.extend(surplus(export));
         outcome.warnings.extend(uncounted_tokens(export));
     }
@@ -56,9 +64,6 @@ fn unfinished(Export { folder, records, summary, damage }: &Export) -> Vec<Strin
     } else if summary.0["is_complete"] == false || marker["partial"] == true {
         let why = summary.0["incomplete_reason"].as_str().unwrap_or("it gives no reason");
         reasons.push(format!("the client marked its export as partial: {why}"));
-    }
-    if flagged("insufficient_profile_metric_coverage") {
-        reasons.push("responses stopped before the end of the measured phase".into());
     }
     let (kept, counted) = (records.requests.len() as u64, summary.count("request_count"));
     if kept < counted && records.damage.is_none() {

@@ -8,6 +8,7 @@ pub mod aiperf_progress;
 pub mod attach;
 pub mod compare;
 pub mod git;
+mod gpu_count;
 pub mod http;
 pub mod hub;
 pub mod import;
@@ -31,6 +32,7 @@ pub mod text;
 pub mod trace;
 pub mod values;
 pub mod warmup;
+pub mod window;
 pub mod yaml;
 
 use std::process::ExitCode;
@@ -62,6 +64,9 @@ pub enum Command {
     /// Check a server's model, and ask for one completion
     #[command(hide = true)]
     Warmup(warmup::Args),
+    /// Check that a server's context window holds the workload
+    #[command(hide = true)]
+    CheckWindow(window::Args),
     /// Resolve or export one commit of a repository
     #[command(hide = true, subcommand)]
     Git(git::Args),
@@ -96,6 +101,7 @@ impl Command {
             Self::Replay(args) => replay::run(*args),
             Self::PrepareDataset(args) => replay::prepare::run(args),
             Self::Warmup(args) => warmup::run(args),
+            Self::CheckWindow(args) => window::run(args),
             Self::Git(args) => git::run(args),
             Self::HubResolve(args) => hub::run(args),
             Self::Import(args) => import::run(args),

@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 use crate::values::{grouped, plain};
 
 /// Options in the order of their first mention.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Options {
     /// The words before the first option, such as a subcommand.
     leading: Vec<String>,
@@ -14,7 +14,7 @@ pub struct Options {
 }
 
 /// One use of an option. Some options are given several times.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Given {
     flag: String,
     values: Vec<String>,
@@ -54,6 +54,13 @@ impl Options {
         let (launcher, own) = words.split_at(launcher_length(&words));
         let Self { leading, options } = Self::parse(own);
         Self { leading: [launcher, &leading].concat(), options }
+    }
+
+    /// Later layers win.
+    pub fn of_layers(layers: &[Value]) -> anyhow::Result<Self> {
+        let mut options = Self::default();
+        layers.iter().try_for_each(|layer| options.apply(layer))?;
+        Ok(options)
     }
 
     /// Applies a table of options or a list of words. `none` changes nothing.
@@ -119,6 +126,15 @@ impl Options {
         self.options.iter().rfind(|given| identity(&given.flag) == identity(flag))
     }
 
+    /// The last use of an option that has one of these names, or the start of one: Python's argparse takes either.
+    pub fn find_abbreviated(&self, names: &[impl AsRef<str>]) -> Option<(&str, &[String])> {
+        let uses = self.options.iter().rev().map(|given| (given, identity(&given.flag)));
+        // One letter is an option of its own.
+        let mut uses = uses.filter(|(_, given)| given.len() > 1);
+        let (given, _) = uses.find(|(_, given)| names.iter().any(|name| identity(name.as_ref()).starts_with(given)))?;
+        Some((&given.flag, &given.values))
+    }
+
     pub fn has(&self, flag: &str) -> bool {
         self.find(flag).is_some()
     }
@@ -181,9 +197,7 @@ mod tests {
     use super::*;
 
     fn merged(layers: &[Value]) -> anyhow::Result<String> {
-        let mut options = Options::default();
-        layers.iter().try_for_each(|layer| options.apply(layer))?;
-        Ok(options.into_words().join(" "))
+        Ok(Options::of_layers(layers)?.into_words().join(" "))
     }
 
     #[test]

@@ -16,8 +16,8 @@ use serde_json::{Value, json};
 
 use self::client::{Client, Inputs, Scratch, existing};
 use self::command::Blanks;
-use self::follow::Follower;
-use crate::judge::{Rules, judge, percent};
+use self::follow::{Failure, Follower};
+use crate::judge::{LOW_COVERAGE, Rules, judge, percent};
 use crate::outcome::{Outcome, Verdict};
 
 #[derive(clap::Args)]
@@ -54,6 +54,9 @@ pub struct Args {
     /// Why the result is only a diagnostic, such as a profiler
     #[arg(long, value_name = "TEXT")]
     diagnostic: Option<String>,
+    /// The server is simulated, so its results are compared with no real one's
+    #[arg(long)]
+    simulated: bool,
     /// What identifies the corpus in the recorded workload
     #[arg(long, value_name = "COMMIT")]
     corpus_revision: Option<String>,
@@ -73,12 +76,21 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     let workload = workload(&args)?;
     let ending = replay(&args)?;
 
-    let rules = Rules { max_error_rate: args.max_error_rate, expected_requests: args.inputs.command.expected_requests };
+    let rules = Rules {
+        max_error_rate: args.max_error_rate,
+        expected_requests: args.inputs.command.expected_requests,
+        is_profiled: args.diagnostic.is_some(),
+    };
     let mut outcome = Outcome { workload, ..judge(&artifacts, &rules)? };
-    if !ending.faults.is_empty() {
+    let objections = outcome.details["submission_invalid_reasons"].as_array();
+    let is_excused = rules.is_profiled && objections.is_some_and(|all| all.contains(&LOW_COVERAGE.into()));
+    let failure = ending.failure.filter(|failure| !(is_excused && failure.code == Some(1)));
+    let faults: Vec<_> = failure.map(|failure| failure.cause).into_iter().chain(ending.unmet).collect();
+    if !faults.is_empty() {
         outcome.verdict = Some(Verdict::Invalid);
-        outcome.reasons.splice(..0, ending.faults);
+        outcome.reasons.splice(..0, faults);
     }
+    outcome.warnings.extend(args.simulated.then(|| "these figures are of a simulated server".into()));
     outcome.warnings.extend(ending.delays);
 
     if outcome.verdict != Some(Verdict::Invalid) {
@@ -93,7 +105,9 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
 }
 
 struct Ending {
-    faults: Vec<String>,
+    failure: Option<Failure>,
+    /// The expected metrics that the server lacks.
+    unmet: Vec<String>,
     /// What kept the server idle.
     delays: Vec<String>,
 }
@@ -137,16 +151,17 @@ fn replay(args: &Args) -> anyhow::Result<Ending> {
     if follower.waited_needlessly {
         delays.push("AIPerf sat out its grace period with no request in flight, so the server waited too".into());
     }
-    let faults = follower.until_ended()?.into_iter().chain(unmet).collect();
+    let failure = follower.until_ended()?;
     if args.dataset.is_some() && prepare::entries(&cache)?.len() > prepared {
         delays.push("AIPerf did not use the prepared dataset, so the server waited for a new one".into());
     }
-    Ok(Ending { faults, delays })
+    Ok(Ending { failure, unmet, delays })
 }
 
 /// Lifts a sound result to canonical, unless something stands against it.
 fn rank(outcome: &mut Outcome, args: &Args) {
-    let mut differences = [args.inputs.command.differences.as_slice(), &args.differences].concat();
+    let simulated = Vec::from_iter(args.simulated.then(|| "the server is simulated".to_owned()));
+    let mut differences = [simulated.as_slice(), &args.inputs.command.differences, &args.differences].concat();
     let canonical_rate = Rules::default().max_error_rate;
     if args.max_error_rate > canonical_rate {
         let (allowed, canonical) = (percent(args.max_error_rate), percent(canonical_rate));
@@ -185,6 +200,9 @@ fn workload(args: &Args) -> anyhow::Result<Value> {
     }
     if let Some(revision) = &args.corpus_revision {
         workload.insert("corpus_revision".into(), json!(revision));
+    }
+    if args.simulated {
+        workload.insert("simulated".into(), true.into());
     }
     Ok(workload.into())
 }

@@ -21,7 +21,7 @@ use camino::{Utf8Path, Utf8PathBuf};
 use serde_json::{Map, Value};
 
 use crate::judge::Rules;
-use crate::outcome::Outcome;
+use crate::outcome::{Outcome, Verdict};
 use crate::text;
 use measurement::Measurement;
 
@@ -89,7 +89,8 @@ pub fn run(Args { out, max_error_rate, expected_requests, inputs }: Args) -> any
 
     let measurement = Measurement::read(inputs)?;
     let row = serde_json::to_string_pretty(&rows::row(&measurement)?)? + "\n";
-    let outcome = findings::outcome(&measurement, claimed, &Rules { max_error_rate, expected_requests });
+    let is_profiled = claimed.verdict == Some(Verdict::Diagnostic);
+    let outcome = findings::outcome(&measurement, claimed, &Rules { max_error_rate, expected_requests, is_profiled });
     if let Some(out) = out {
         let written = std::fs::create_dir_all(&out).and_then(|()| std::fs::write(out.join("aggregate.json"), &row));
         written.with_context(|| format!("cannot write {out}/aggregate.json"))?;

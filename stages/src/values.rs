@@ -24,3 +24,17 @@ pub fn grouped<K: Eq + std::hash::Hash, T>(items: impl IntoIterator<Item = T>, k
     }
     groups
 }
+
+/// Tables merge, null removes a key, and anything else replaces.
+pub fn merge(base: &mut Value, change: &Value) {
+    let (Some(table), Some(changes)) = (base.as_object_mut(), change.as_object()) else {
+        return *base = change.clone();
+    };
+    for (key, value) in changes {
+        if value.is_null() {
+            table.shift_remove(key);
+        } else {
+            merge(table.entry(key).or_insert(Value::Null), value);
+        }
+    }
+}

@@ -1,7 +1,5 @@
 //! Docker images made of this host's own tools, so that no registry is needed.
 
-use std::sync::LazyLock;
-
 use super::Project;
 
 fn docker(args: &[&str]) -> String {
@@ -19,19 +17,32 @@ impl Image {
     }
 
     pub fn build(project: &Project, version: &str) -> Self {
-        static FILES: LazyLock<String> = LazyLock::new(|| {
-            // conda-forge's programs bring all their libraries but glibc's.
-            let list = "t=$(type -P bash cat cut id sha256sum sleep touch); echo $t $(ldd $t | grep -o '/[^ :]*') \
-                        $(/sbin/ldconfig -p | grep -oE '/.*/lib(m|dl|rt|pthread|resolv|util)[.]so[.][0-9]$')";
-            duct::cmd!("bash", "-c", list).read().unwrap()
-        });
+        Self::of(project, version, "", "")
+    }
+
+    /// Like a vendor's: Debian's Python with `chown`, and the project's `engines/` in its site-packages, all root's.
+    pub fn with_engines(project: &Project) -> Self {
+        let programs = "/usr/bin/chown /usr/bin/python3";
+        let engines = "--transform=s,^engines,usr/lib/python3/dist-packages, engines";
+        Self::of(project, "1", programs, &format!("--exclude=test --exclude='config-*' /usr/lib/python3.* {engines}"))
+    }
+
+    fn of(project: &Project, version: &str, programs: &str, more_for_tar: &str) -> Self {
         let name = Self::name(project);
+        // conda-forge's programs bring all their libraries but glibc's.
         let script = format!(
-            "tar -chf - $(printf '%s\\n' {} | sort -u) 2>/dev/null | docker import -c 'ENV VERSION={version}' -c 'ENV PATH=/usr/bin:/bin' - {name}",
-            *FILES
+            "t=\"$(type -P bash cat cut id sha256sum sleep touch) {programs}\"
+            files=$(echo $t $(ldd $t | grep -o '/[^ :]*') \
+                $(/sbin/ldconfig -p | grep -oE '/.*/lib(m|dl|rt|pthread|resolv|util)[.]so[.][0-9]$'))
+            tar -chf - $(printf '%s\\n' $files | sort -u) {more_for_tar} 2>/dev/null |
+                docker import -c 'ENV VERSION={version}' -c 'ENV PATH=/usr/bin:/bin' - {name}"
         );
-        duct::cmd!("bash", "-c", script).stdout_null().run().unwrap();
+        duct::cmd!("bash", "-c", script).dir(&project.dir).stdout_null().run().unwrap();
         Self { id: docker(&["image", "inspect", "-f", "{{.Id}}", &name]) }
+    }
+
+    pub fn container_name(&self) -> String {
+        docker(&["ps", "--format", "{{.Names}}", "--filter", &format!("ancestor={}", self.id)])
     }
 
     pub fn containers(&self) -> String {

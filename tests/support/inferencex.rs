@@ -4,15 +4,19 @@ use camino::{Utf8Path, Utf8PathBuf};
 
 use super::{Project, fixture};
 
+/// InferenceX's fork of AIPerf.
+pub const HARNESS: &str = "agentx-harness==1.0.12";
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Layout {
     Legacy,
     E2e,
+    Python,
 }
 
 impl Layout {
     fn root(self) -> &'static str {
-        if self == Self::E2e { "ix/inferencex-e2e" } else { "ix" }
+        if self == Self::Legacy { "ix" } else { "ix/inferencex-e2e" }
     }
 }
 
@@ -22,39 +26,54 @@ pub fn checkout(project: &Project, layout: Layout) -> Utf8PathBuf {
     let ours = |name: &str| std::fs::read_to_string(fixture("inferencex").join(name)).unwrap();
     write("configs/nvidia-master.yaml", &ours("master.yaml"));
     let library = ours("benchmark_lib.sh");
-    if layout == Layout::Legacy {
-        let library = library.replace("-e \"$AIPERF_DIR\"", "-r \"$AGENTIC_DIR/requirements.txt\" -e \"$AIPERF_DIR\"");
-        write("benchmarks/benchmark_lib.sh", &library);
-        write("utils/agentic-benchmark/requirements.txt", "tiktoken\n");
-    } else {
-        write("benchmarks/benchmark_lib.sh", &library);
-        write(
-            "benchmarks/runtime_settings.sh",
-            "export AIPERF_WARMUP_REQUESTS_PER_LANE=10 AIPERF_LIVE_FAILED_REQUEST_THRESHOLD=0.10\n",
-        );
-        write(
-            "configs/runners.yaml",
-            "hardware:\n  cluster:lab: { available-cpu-dram-mib: 3_095_781, gpus-per-node: 8 }",
-        );
-        write("infx/golden_al_distribution/longtiny_mtp.yaml", "tiny:\n  thinking_on: { 1: 1.5, 2: 2.25, 3: 2.75 }");
-        write("recipes/sglang.yaml", &ours("sglang.yaml"));
-        write("recipes/vllm.yaml", &ours("vllm.yaml"));
+    let table = "tiny:\n  thinking_on: { 1: 1.5, 2: 2.25, 3: 2.75 }";
+    match layout {
+        Layout::Legacy => {
+            let install = "-e \"$AIPERF_DIR\"";
+            let library = library.replace(install, &format!("-r \"$AGENTIC_DIR/requirements.txt\" {install}"));
+            write("benchmarks/benchmark_lib.sh", &library);
+            write("utils/agentic-benchmark/requirements.txt", "tiktoken\n");
+            return project.dir.join("ix");
+        }
+        Layout::E2e => {
+            write("benchmarks/benchmark_lib.sh", &library);
+            write(
+                "benchmarks/runtime_settings.sh",
+                "export AIPERF_WARMUP_REQUESTS_PER_LANE=10 AIPERF_LIVE_FAILED_REQUEST_THRESHOLD=0.10\n",
+            );
+            write("infx/golden_al_distribution/longtiny_mtp.yaml", table);
+        }
+        Layout::Python => {
+            write("benchmarks/runtime_settings.sh", "export AIPERF_DYNAMO_SESSION_TIMEOUT_SECONDS=3600\n");
+            write("infx/bench/env.py", "class InputError(Exception): pass\n");
+            write("infx/bench/agentic/replay.py", &ours("replay.py"));
+            write("infx/bench/agentic/venv.py", "PYTHON_VERSION = \"3.11\"\n");
+            write("infx/bench/agentic/requirements.txt", &format!("# The client.\n{HARNESS}\ndatasets>=4.7.0\n"));
+            let index = "tiny__mtp: { select: { model_prefixes: [longtiny], method: mtp } }";
+            write("infx/golden_al_distribution/identities.yaml", index);
+            write("infx/golden_al_distribution/tiny__mtp.yaml", &format!("source_run: none\n{table}"));
+            write("benchmarks/single_node/srt-slurm-recipes/tiny/atom/agentic.yaml", &ours("fragment.yaml"));
+        }
     }
+    write("configs/runners.yaml", "hardware:\n  cluster:lab: { available-cpu-dram-mib: 3_095_781, gpus-per-node: 8 }");
+    write("recipes/sglang.yaml", &ours("sglang.yaml"));
+    write("recipes/vllm.yaml", &ours("vllm.yaml"));
     project.dir.join("ix")
 }
 
-/// The checkout as a git repository whose AIPerf submodule is a project that only depends on `aiperf`.
-/// The fork itself is on GitHub alone.
-pub fn repository(project: &Project, layout: Layout, aiperf: &str) -> Utf8PathBuf {
+/// The checkout as a git repository. An AIPerf submodule is a project that only depends on the published fork.
+pub fn repository(project: &Project, layout: Layout) -> Utf8PathBuf {
     let path = checkout(project, layout);
-    let submodule = format!("{}/utils/aiperf", layout.root());
-    let manifest = format!(
-        "[project]\nname = 'aiperf-fork'\nversion = '1'\nrequires-python = '>=3.11,<3.14'\ndependencies = ['{aiperf}']\n\
-         [build-system]\nrequires = ['hatchling']\nbuild-backend = 'hatchling.build'\n"
-    );
-    project.write(&format!("{submodule}/pyproject.toml"), &manifest);
-    project.write(&format!("{submodule}/aiperf_fork/__init__.py"), "");
-    commit(&project.dir.join(submodule));
+    if layout != Layout::Python {
+        let submodule = format!("{}/utils/aiperf", layout.root());
+        let manifest = format!(
+            "[project]\nname = 'aiperf-fork'\nversion = '1'\nrequires-python = '>=3.11,<3.14'\ndependencies = ['{HARNESS}']\n\
+             [build-system]\nrequires = ['hatchling']\nbuild-backend = 'hatchling.build'\n"
+        );
+        project.write(&format!("{submodule}/pyproject.toml"), &manifest);
+        project.write(&format!("{submodule}/aiperf_fork/__init__.py"), "");
+        commit(&project.dir.join(submodule));
+    }
     commit(&path);
     path
 }

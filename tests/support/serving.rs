@@ -20,6 +20,21 @@ pub fn receipt(run: &Ended, of: &str) -> Value {
     serde_json::from_slice(&std::fs::read(&path).unwrap_or_else(|error| panic!("{path}: {error}"))).unwrap()
 }
 
+/// The log of the server that the run's measurement had.
+pub fn server_log(run: &Ended) -> String {
+    let path = run.results().join(run.stage("measure")["record"].as_str().unwrap()).join("services/server/log");
+    std::fs::read_to_string(path).unwrap()
+}
+
+/// The server was told to stop while the client still ran, and ended in good order.
+#[track_caller]
+pub fn assert_stopped_well(run: &Ended) {
+    assert!(run.stderr.contains("measure  finishing"), "the server was not released:\n{}", run.stderr);
+    let log = server_log(run);
+    let crash = ["Traceback", "crashed", "died unexpectedly", "SIGQUIT"].into_iter().find(|word| log.contains(word));
+    assert_eq!((crash, &receipt(run, "services/server")["exit"]), (None, &0.into()), "{log}");
+}
+
 pub struct Request {
     pub method: String,
     pub path: String,
@@ -68,7 +83,7 @@ port = next(sys.argv[i + 1] for i, word in enumerate(sys.argv) if word in ["--po
 http.server.HTTPServer(("127.0.0.1", int(port)), Healthy).serve_forever()
 "#;
     project.write("model/config.json", "{}");
-    for module in ["vllm/entrypoints/openai/api_server", "sglang/launch_server", "atom/entrypoints/openai_server"] {
+    for module in ["vllm/entrypoints/cli/main", "sglang/launch_server", "atom/entrypoints/openai_server"] {
         project.write(&format!("engines/{module}.py"), HEALTHY);
         project.write(&format!("engines/{}/__init__.py", module.split('/').next().unwrap()), "");
     }

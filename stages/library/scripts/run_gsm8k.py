@@ -14,6 +14,8 @@ from lm_eval.models.openai_completions import LocalChatCompletion
 from pyarrow import parquet
 
 SHOTS = 5
+# vLLM calls it `reasoning`, and SGLang `reasoning_content`.
+ANSWER_FIELDS = ["content", "reasoning", "reasoning_content"]
 INSTRUCTION = "End your response with the answer on the last line, formatted as: #### [number]"
 
 
@@ -22,7 +24,7 @@ class Chat(LocalChatCompletion):  # type: ignore[misc]
         """A reasoning model may leave its answer in the reasoning, with no content at all."""
         replies = outputs if isinstance(outputs, list) else [outputs]
         messages = [choice["message"] for reply in replies for choice in reply["choices"]]
-        return [message.get("content") or message.get("reasoning_content") or "" for message in messages]
+        return [next(filter(None, map(message.get, ANSWER_FIELDS)), "") for message in messages]
 
 
 def question(row: object, place: str) -> dict[str, str]:

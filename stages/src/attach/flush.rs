@@ -35,7 +35,9 @@ pub fn flush(http: &Agent, engine: Engine, metrics_url: &str, pause: Duration) -
 
 fn attempt(http: &Agent, engine: Engine, base: &str) -> anyhow::Result<Reply> {
     let post = |path: &str| -> anyhow::Result<(u16, String)> {
-        let mut reply = http.post(format!("{base}{path}")).send_empty()?;
+        let request = http.post(format!("{base}{path}"));
+        let request = if engine == Engine::Sglang { crate::http::as_sglang_admin(request) } else { request };
+        let mut reply = request.send_empty()?;
         Ok((reply.status().as_u16(), reply.body_mut().read_to_string()?))
     };
     let success = |body: &str| serde_json::from_str::<Value>(body).unwrap_or_default()["success"].take();
@@ -48,6 +50,7 @@ fn attempt(http: &Agent, engine: Engine, base: &str) -> anyhow::Result<Reply> {
         },
         Engine::Sglang => match post("/flush_cache")? {
             (200, body) if body.starts_with("Cache flushed") => Ok(Reply::Flushed),
+            (401 | 403, _) => bail!("SGLang wants its admin key: set SGLANG_ADMIN_API_KEY"),
             // Some versions send the same text with this status.
             (400, body) => Ok(Reply::Declined(body)),
             (status, body) => bail!("the reply does not say that it worked: {status} {body:.200}"),

@@ -3,15 +3,11 @@
 //! AgentX prompts are synthetic text, on which a draft model's real acceptance means nothing. So InferenceX has the
 //! engine accept a fixed mean length, measured on real text and kept in a table for each model and method.
 
-use std::collections::BTreeMap;
-
-use anyhow::{Context, bail, ensure};
-use camino::Utf8Path;
+use anyhow::Context;
 use serde_json::{Map, Value, json};
 
 use super::library::Env;
 use crate::values::plain;
-use crate::yaml::{self};
 
 type Options = Map<String, Value>;
 
@@ -21,12 +17,15 @@ const ATOM_OPTION: &str = "spec-decode-acceptance-length";
 /// How a server speculates.
 #[derive(Debug, PartialEq)]
 pub struct Draft {
-    method: String,
-    tokens: Option<u64>,
-    model: String,
-    sampling: String,
+    pub method: String,
+    pub tokens: Option<u64>,
+    pub model: String,
+    /// How draft tokens are sampled, how they are verified, and the type of the draft's KV cache. Empty if unknown.
+    pub sampling: String,
+    pub verification: String,
+    pub kv_cache_dtype: String,
     /// vLLM then verifies a varying number of tokens, which InferenceX does not simulate.
-    adaptive: bool,
+    pub adaptive: bool,
 }
 
 fn vllm_config(args: &Options) -> anyhow::Result<Options> {
@@ -47,55 +46,35 @@ impl Draft {
                 let spellings = ["speculative-algorithm", "speculative-algo"].map(text);
                 let method =
                     spellings.iter().find(|method| !method.is_empty()).cloned().unwrap_or_default().to_lowercase();
-                let tokens = if method == "dspark" { "speculative-dspark-block-size" } else { "speculative-num-steps" };
+                let tokens = match method.as_str() {
+                    "dspark" => "speculative-dspark-block-size",
+                    "dflash" => "speculative-num-draft-tokens",
+                    _ => "speculative-num-steps",
+                };
                 (method, tokens, text("speculative-draft-model-path"), String::new())
             }
         };
         let speculates = if engine == "vllm" { !config.is_empty() } else { !method.is_empty() };
-        let tokens = config.get(tokens).and_then(|tokens| plain(tokens).parse().ok());
+        // That one counts the token that is verified along with the draft.
+        let undrafted = u64::from(tokens == "speculative-num-draft-tokens");
+        let tokens = config.get(tokens).and_then(|tokens| plain(tokens).parse::<u64>().ok()?.checked_sub(undrafted));
+        let verification = match (engine, text("rejection_sample_method").as_str()) {
+            ("atom", _) => "",
+            ("vllm", "synthetic") => "block",
+            ("vllm", method) if !method.is_empty() => method,
+            _ if config.get("speculative-use-block-verification").is_some_and(|on| on == true) => "block",
+            _ => "standard",
+        }
+        .to_owned();
+        let kv_cache_dtype = if engine == "vllm" { text("kv_cache_dtype") } else { String::new() };
         let adaptive = config.get("enable_adaptive_verification").is_some_and(|on| on == true);
-        Ok(speculates.then_some(Self { method: method.to_lowercase(), tokens, model, sampling, adaptive }))
+        let method = method.to_lowercase();
+        Ok(speculates.then_some(Self { method, tokens, model, sampling, verification, kv_cache_dtype, adaptive }))
     }
 
     /// The separate draft model, unless there is none or it is a folder.
     pub fn hub_model(&self) -> Option<&str> {
         Some(&*self.model).filter(|model| !model.is_empty() && !model.starts_with('/'))
-    }
-
-    /// The name that InferenceX gives this draft's table.
-    fn table(&self, prefix: &str) -> anyhow::Result<String> {
-        let method = match self.method.as_str() {
-            "eagle" | "nextn" if prefix == "minimaxm3" => "eagle3",
-            // SGLang's names for the model's own MTP head.
-            "eagle" | "nextn" => "mtp",
-            method => method,
-        };
-        let suffix = match (prefix, method, self.sampling.as_str()) {
-            ("dsv4" | "dsv4dspark" | "dsv4dsparkprob", "dspark", _) => return Ok("dsv4-pro-0813-dspark".to_owned()),
-            ("minimaxm3", "eagle3", _) if self.model.to_lowercase().contains("gqa") => "_gqa",
-            ("kimik3", "dspark", "probabilistic") => "_probabilistic_sample_method_block_rejection_sample_method",
-            ("kimik3", "dspark", sampling) if sampling != "greedy" => {
-                bail!("Kimi K3's tables need draft_sample_method to be greedy or probabilistic")
-            }
-            _ => "",
-        };
-        Ok(format!("{prefix}_{method}{suffix}"))
-    }
-
-    /// The mean accepted length from InferenceX's table, unless this draft is verified for real.
-    pub fn length(&self, root: &Utf8Path, prefix: &str, thinking: &str) -> anyhow::Result<Option<f64>> {
-        if self.adaptive {
-            return Ok(None);
-        }
-        let file = format!("infx/golden_al_distribution/{}.yaml", self.table(prefix)?);
-        ensure!(root.join(&file).is_file(), "InferenceX has no acceptance table {file}");
-        let tokens = self.tokens.context("the server's arguments give no number of draft tokens")?;
-        let table: BTreeMap<String, Value> = yaml::read(&root.join(&file))?;
-        ensure!(table.len() == 1, "{file} should hold one model");
-        let length = table.values().find_map(|modes| modes[thinking][tokens.to_string()].as_f64());
-        let length = length.with_context(|| format!("{file} has no {thinking} length for {tokens} draft tokens"))?;
-        ensure!((1.0..=tokens as f64 + 1.0).contains(&length), "{file}: {tokens} draft tokens cannot yield {length}");
-        Ok(Some(length))
     }
 }
 
@@ -171,26 +150,6 @@ fn real_config(config: Value) -> anyhow::Result<Value> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    fn table(engine: &str, prefix: &str, args: Value) -> anyhow::Result<String> {
-        Draft::of(engine, args.as_object().unwrap())?.unwrap().table(prefix)
-    }
-
-    #[test]
-    fn each_engine_s_spelling_finds_the_same_table() {
-        assert_eq!(table("sglang", "glm5.2", json!({"speculative-algorithm": "EAGLE"})).unwrap(), "glm5.2_mtp");
-        assert_eq!(table("atom", "glm5.2", json!({"method": "mtp"})).unwrap(), "glm5.2_mtp");
-        assert_eq!(table("vllm", "glm5.2", json!({VLLM_OPTION: r#"{"method":"mtp"}"#})).unwrap(), "glm5.2_mtp");
-    }
-
-    #[test]
-    fn some_families_have_several_tables() {
-        let gqa = json!({VLLM_OPTION: {"method": "eagle3", "model": "org/Draft-GQA"}});
-        assert_eq!(table("vllm", "minimaxm3", gqa).unwrap(), "minimaxm3_eagle3_gqa");
-        assert_eq!(table("sglang", "dsv4", json!({"speculative-algo": "DSPARK"})).unwrap(), "dsv4-pro-0813-dspark");
-        assert!(table("atom", "kimik3", json!({"method": "dspark"})).unwrap().starts_with("kimik3_dspark_prob"));
-        assert!(table("vllm", "kimik3", json!({VLLM_OPTION: {"method": "dspark"}})).is_err());
-    }
 
     #[test]
     fn simulation_can_be_taken_out_of_any_engines_settings() {

@@ -1,17 +1,22 @@
 #!/usr/bin/env bash
-# Usage: ask.sh ROOT [NAME=VALUE...]
-# Prints, each ended by NUL: the text of InferenceX's install function, its corpus, its replay command, its environment.
+# Usage: ask.sh ROOT PYTHON_PROGRAM [NAME=VALUE...]
+# Loads InferenceX's settings and the given variables. Then it prints these, each ended by NUL: the text of InferenceX's
+# install function, its corpus, its replay command, and its environment. With a Python program, that runs instead.
 set -eo pipefail
 exec 3>&1 >&2
 
 export INFMAX_CONTAINER_WORKSPACE=$1
-shift
+pipe_python_program=$2
+shift 2
 if [[ -f $INFMAX_CONTAINER_WORKSPACE/benchmarks/runtime_settings.sh ]]; then
     # shellcheck source=/dev/null
     source "$INFMAX_CONTAINER_WORKSPACE/benchmarks/runtime_settings.sh"
 fi
 export "${@?}"
 set --
+if [[ -n $pipe_python_program ]]; then
+    PYTHONPATH=$INFMAX_CONTAINER_WORKSPACE exec python3 -c "$pipe_python_program" >&3
+fi
 # shellcheck source=/dev/null
 source "$INFMAX_CONTAINER_WORKSPACE/benchmarks/benchmark_lib.sh"
 

@@ -1,6 +1,6 @@
 //! From a name, a concurrency and a variant to one point of a master config, or to the choices.
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 use serde_json::Value;
 
 use super::checkout::Checkout;
@@ -27,7 +27,7 @@ pub struct Wanted {
 
 pub struct Point<'a> {
     pub arm: &'a Arm,
-    pub file: &'a str,
+    pub file: String,
     pub variant: Variant,
     pub dram_gb: u64,
 }
@@ -46,7 +46,7 @@ pub fn entry(checkout: &Checkout, wanted: &Wanted) -> anyhow::Result<(String, En
         }
         return Ok((wanted.name.clone(), entry));
     }
-    let pattern = regex::Regex::new(&format!("^{}$", regex::escape(&wanted.name).replace(r"\*", ".*")))?;
+    let pattern = super::wildcard(&wanted.name)?;
     let fits = |entry: &Value| master::is_agentx(entry) && entry["multinode"] != true && differing(entry).is_none();
     let matching: Vec<_> = entries.iter().filter(|(name, entry)| pattern.is_match(name) && fits(entry)).collect();
     let scope: String =
@@ -77,22 +77,20 @@ pub fn point<'a>(checkout: &Checkout, entry: &'a Entry, wanted: &Wanted) -> anyh
         if !named || !arm.concurrencies().contains(&wanted.conc) {
             continue;
         }
-        let reference =
-            arm.srt_recipe.as_deref().with_context(|| format!("the arm {} has no srt-recipe", arm.label()))?;
-        let (file, selector) = reference.split_once(':').unwrap_or((reference, ""));
+        let (file, selector) = entry.recipe_of(arm)?;
         let dram_gb = entry.dram_gb(scenario, arm, &checkout.root)?;
-        let mut variants = srt::selected(&checkout.root.join(file), selector)?;
+        let mut variants = srt::selected(&checkout.root.join(&file), selector)?;
         variants.retain(|variant| !by_override || variant.name == wanted.variant);
         let (found_before, mut reasons) = (points.len(), String::new());
         for variant in variants {
-            match variant.mismatch(entry, arm, wanted.conc, dram_gb)? {
+            match variant.mismatch(entry, arm, wanted.conc, scenario.dram_utilization.map(|_| dram_gb))? {
                 Some(reason) => reasons += &format!("\n  {}: {reason}", variant.name),
-                None => points.push(Point { arm, file, variant, dram_gb }),
+                None => points.push(Point { arm, file: file.clone(), variant, dram_gb }),
             }
         }
         if points.len() == found_before {
             let named = if by_override { format!(" named {}", wanted.variant) } else { String::new() };
-            unresolved.push((arm, format!("no variant{named} in {reference} fits the arm {}{reasons}", arm.label())));
+            unresolved.push((arm, format!("no variant{named} in {file} fits the arm {}{reasons}", arm.label())));
         }
     }
     if points.len() == 1 && (by_override || unresolved.is_empty()) {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, bail, ensure};
-use camino::Utf8PathBuf;
+use camino::{Utf8Path, Utf8PathBuf};
 use serde_json::{Map, Value, json};
 
 use super::checkout::Checkout;
@@ -13,14 +13,14 @@ use crate::judge::Rules;
 use crate::options::Options;
 use crate::values::plain;
 
-/// The only commit whose results are called canonical.
-const PIN: &str = "408c015be4b22d14c69518643609669405507077";
+/// The commits whose results are called canonical: the default, and the one that Magpie takes for the Python client.
+const PINS: [&str; 2] = ["408c015be4b22d14c69518643609669405507077", "404c7e1ad2350dce1db7aa99acb5cd87a583a38c"];
 
 #[derive(clap::Args)]
 pub struct Args {
     /// An InferenceX checkout
     checkout: Utf8PathBuf,
-    /// The commit that it is at. Any but the pin is a difference
+    /// The commit that it is at. Any but a pin is a difference
     #[arg(long, default_value = "an unknown commit", hide_default_value = true)]
     commit: String,
     /// The model's name on the hub, which is also the tokenizer's
@@ -81,23 +81,29 @@ pub fn build(args: &Args) -> anyhow::Result<Value> {
             .chain(args.recipe.env.clone())
             .collect()
     };
+    let launch = |env: &Env| launch(&checkout, env, args.client.as_deref().and_then(Utf8Path::parent));
     // The prefix chooses the corpus, so where InferenceX knows the model, only its own choice is canonical.
-    let canonical = launch(&checkout, &env_for(known_prefix.as_deref().unwrap_or(prefix)))?;
+    let canonical = launch(&env_for(known_prefix.as_deref().unwrap_or(prefix)))?;
 
     let mut env = env_for(prefix);
     env.extend(changes(args)?);
-    let mut run = launch(&checkout, &env)?;
+    let mut run = launch(&env)?;
     // A limit drops the traces that exceed it. The corpora are cut to fit these windows, so there it would drop none.
     let whole_corpus_fits = if run.corpus.ends_with("-256k") { 262_144 } else { 1_048_576 };
     if args.context != 0 && (args.local_traces || args.context < whole_corpus_fits) {
         env.insert("AIPERF_MAX_CONTEXT_LENGTH".into(), args.context.to_string());
-        run = launch(&checkout, &env)?;
+        run = launch(&env)?;
+    }
+    let is_ignored =
+        |name: &&String| is_library_input(name) && run.read.as_ref().is_some_and(|read| !read.contains(*name));
+    if let Some(name) = args.env.keys().find(is_ignored) {
+        bail!("this InferenceX does not read {name}: give AIPerf's own option in client_args");
     }
     // InferenceX exports its own value of some variables, whatever it was given.
     run.env.extend(args.env.clone().into_iter().filter(|(name, _)| !is_library_input(name)));
     let mut differences = args.recipe.differences.clone();
-    if args.commit != PIN {
-        differences.push(format!("InferenceX is at {}, not at the pin {PIN}", args.commit));
+    if !PINS.contains(&args.commit.as_str()) {
+        differences.push(format!("InferenceX is at {}, not at the pin {}", args.commit, PINS[0]));
     }
     differences.extend(compare(&canonical, &run));
     if args.local_traces {
@@ -136,15 +142,12 @@ fn changes(args: &Args) -> anyhow::Result<Env> {
     if args.max_error_rate > Rules::default().max_error_rate {
         env.insert("AIPERF_LIVE_FAILED_REQUEST_THRESHOLD".into(), args.max_error_rate.to_string());
     }
-    if args.local_traces {
-        env.insert("AIPERF_UNSAFE_OVERRIDE".into(), "true".into());
-    }
     Ok(env)
 }
 
 /// The library's command, with the two flags that InferenceX's launcher adds to it.
-fn launch(checkout: &Checkout, env: &Env) -> anyhow::Result<Answer> {
-    let mut answer = library::ask(checkout, env)?;
+fn launch(checkout: &Checkout, env: &Env, tools: Option<&Utf8Path>) -> anyhow::Result<Answer> {
+    let mut answer = library::ask(checkout, env, tools)?;
     answer.env.retain(|name, _| !is_library_input(name));
     let mut add = |words: &[&str]| {
         if !answer.argv.iter().any(|word| word == words[0]) {
@@ -164,6 +167,9 @@ fn use_local_traces(argv: &mut Vec<String>) -> anyhow::Result<()> {
     let at = argv.windows(2).position(|pair| pair[0] == "--public-dataset");
     let at = at.context("InferenceX's command has no --public-dataset to replace with local traces")?;
     argv.splice(at..at + 2, ["--custom-dataset-type", "weka_trace", "--input-file", "{traces}"].map(String::from));
+    // Always last, since a short duration adds it too and every duration should share one prepared dataset.
+    argv.retain(|word| word != "--unsafe-override");
+    argv.push("--unsafe-override".into());
     Ok(())
 }
 

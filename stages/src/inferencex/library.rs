@@ -1,18 +1,24 @@
-//! Asking InferenceX's bash library what it would install and run, without letting it do either.
+//! Asking InferenceX's library, in bash or in Python, what it would run.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, bail, ensure};
+use camino::Utf8Path;
+use serde::Deserialize;
 
-use super::checkout::{Checkout, LIBRARY};
+use super::checkout::{Checkout, LIBRARY, Layout, PYTHON_CLIENT};
+use crate::options::Options;
 
 pub type Env = BTreeMap<String, String>;
+
+/// The library refuses a concurrency that is no number, so this one stands for `{conc}`.
+const ANY_CONC: &str = "19937";
 
 /// What the library is told of every run. `pipe replay` fills the placeholders.
 const FIXED: [(&str, &str); 10] = [
     ("AIPERF_SERVER_URL", "{url}"),
     ("AIPERF_SERVER_METRICS_URLS", "{metrics_urls}"),
-    ("CONC", "{conc}"),
+    ("CONC", ANY_CONC),
     ("RESULT_DIR", "{out}"),
     ("RESULT_FILENAME", "aggregate"),
     ("PORT", "8888"),
@@ -22,9 +28,13 @@ const FIXED: [(&str, &str); 10] = [
     ("KV_OFFLOADING", "none"),
 ];
 
-#[derive(Debug)]
+#[derive(Debug, Deserialize)]
 pub struct Answer {
-    install_function: String,
+    /// The text of the bash library's `install_agentic_deps`.
+    #[serde(default)]
+    pub install_function: String,
+    /// The variables that the library looked at, where that can be seen.
+    pub read: Option<BTreeSet<String>>,
     pub corpus: String,
     /// Without the executable.
     pub argv: Vec<String>,
@@ -48,25 +58,50 @@ pub fn is_fixed(name: &str) -> bool {
     FIXED.iter().any(|(fixed, _)| *fixed == name)
 }
 
-pub fn ask(checkout: &Checkout, env: &Env) -> anyhow::Result<Answer> {
+/// `tools` is a folder with a Python that is new enough for the library.
+pub fn ask(checkout: &Checkout, env: &Env, tools: Option<&Utf8Path>) -> anyhow::Result<Answer> {
+    let mut answer = match checkout.layout {
+        Layout::Python => from_python(&printed(checkout, env, tools)?)?,
+        Layout::Legacy | Layout::E2e => from_bash(&printed(checkout, env, None)?)?,
+    };
+    let mut options = Options::parse(&answer.argv);
+    let line = answer.argv.join(" ");
+    ensure!(options.value("--concurrency") == Some(ANY_CONC), "InferenceX's command does not pass $CONC on: {line}");
+    options.replace("--concurrency", vec![vec!["{conc}".into()]]);
+    answer.argv = options.into_words();
+    for placeholder in ["{url}", "{out}"] {
+        ensure!(line.contains(placeholder), "InferenceX's command has no place for {placeholder}: {line}");
+    }
+    answer.env.retain(|name, _| name.starts_with("AIPERF_") && !is_fixed(name));
+    Ok(answer)
+}
+
+fn printed(checkout: &Checkout, env: &Env, tools: Option<&Utf8Path>) -> anyhow::Result<String> {
+    let (library, program) =
+        if checkout.layout == Layout::Python { (PYTHON_CLIENT, include_str!("ask.py")) } else { (LIBRARY, "") };
     let scratch = tempfile::tempdir()?;
     let given = env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let path = std::env::join_paths(tools.map(Into::into).into_iter().chain(std::env::split_paths(&path)))?;
     let output = std::process::Command::new("bash")
-        .args(["-c", include_str!("ask.sh"), "InferenceX", checkout.root.as_str()])
+        .args(["-c", include_str!("ask.sh"), "InferenceX", checkout.root.as_str(), program])
         .args(given.chain(FIXED).map(|(name, value)| format!("{name}={value}")))
         .env_clear()
-        .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
+        .env("PATH", path)
         .envs(["TMPDIR", "PYTHONPYCACHEPREFIX"].map(|name| (name, scratch.path())))
         .current_dir(&scratch)
         .output()
         .context("cannot run bash")?;
     let said = String::from_utf8_lossy(&output.stderr);
-    ensure!(output.status.success(), "InferenceX's {LIBRARY} refused to build the command:\n{}", said.trim());
+    let has_answered = output.status.success() && !output.stdout.is_empty();
+    ensure!(has_answered, "InferenceX's {library} refused to build the command:\n{}", said.trim());
+    Ok(String::from_utf8(output.stdout)?)
+}
 
-    let printed = String::from_utf8(output.stdout)?;
+fn from_bash(printed: &str) -> anyhow::Result<Answer> {
     let fields: Vec<&str> = printed.split_terminator('\0').collect();
     let [install_function, corpus, command, variables @ ..] = &fields[..] else {
-        bail!("InferenceX's {LIBRARY} ended the shell early:\n{}", said.trim());
+        bail!("InferenceX's {LIBRARY} ended the shell early");
     };
     // InferenceX splits its command on white space too.
     let words: Vec<&str> = command.split_whitespace().collect();
@@ -74,43 +109,21 @@ pub fn ask(checkout: &Checkout, env: &Env) -> anyhow::Result<Answer> {
         bail!("build_replay_cmd built no command for $AIPERF_CLI: {command:?}");
     };
     ensure!(!corpus.is_empty(), "resolve_trace_source named no corpus to $AIPERF_HF_CLI");
-    for placeholder in ["{url}", "{conc}", "{out}"] {
-        ensure!(command.contains(placeholder), "build_replay_cmd left no place for {placeholder}: {command}");
-    }
-    let env = variables
-        .iter()
-        .filter_map(|variable| variable.split_once('='))
-        .filter(|(name, _)| name.starts_with("AIPERF_") && !is_fixed(name))
-        .map(|(name, value)| (name.to_owned(), value.to_owned()));
+    let variables = variables.iter().filter_map(|variable| variable.split_once('='));
     Ok(Answer {
         install_function: install_function.to_string(),
+        read: None,
         corpus: corpus.to_string(),
         argv: argv.iter().map(|word| word.to_string()).collect(),
-        env: env.collect(),
+        env: variables.map(|(name, value)| (name.to_owned(), value.to_owned())).collect(),
     })
 }
 
-impl Answer {
-    /// What InferenceX installs beside AIPerf, read from the text of its `uv pip install` line.
-    pub fn requirements(&self, checkout: &Checkout) -> anyhow::Result<Vec<String>> {
-        let install = self.install_function.lines().find_map(|line| Some(line.split_once(" pip install ")?.1));
-        let words = install.and_then(|line| shlex::split(line.trim_end_matches(';')));
-        let mut words = words.context("install_agentic_deps has no `pip install` line")?.into_iter();
-        let mut requirements = Vec::new();
-        while let Some(word) = words.next() {
-            match word.as_str() {
-                "||" | "&&" => break,
-                "--python" | "-e" => drop(words.next()),
-                "-r" => {
-                    let file = words.next().unwrap_or_default().replace("$AGENTIC_DIR", "utils/agentic-benchmark");
-                    requirements.extend(crate::text::read(&checkout.root.join(file))?.lines().map(str::to_owned));
-                }
-                _ if word.starts_with('-') || word.contains('$') => {
-                    bail!("install_agentic_deps passes {word} to pip, which pipe does not understand")
-                }
-                _ => requirements.push(word),
-            }
-        }
-        Ok(requirements)
+fn from_python(printed: &str) -> anyhow::Result<Answer> {
+    let mut answer: Answer = serde_json::from_str(printed).context("InferenceX's Python client gave no command")?;
+    // A command with no scenario is for the program `agentx`, which is `aiperf` with this one as its default.
+    if !Options::parse(&answer.argv).has("--scenario") {
+        answer.argv.extend(["--scenario", "agentx"].map(String::from));
     }
+    Ok(answer)
 }

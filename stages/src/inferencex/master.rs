@@ -21,6 +21,8 @@ pub struct Entry {
     pub runner: String,
     pub precision: String,
     pub framework: String,
+    /// The folder, among the single-node recipes, that the arms' `srt-recipe` is in.
+    srt_recipe_dir: Option<String>,
     pub scenarios: Scenarios,
     #[serde(flatten)]
     pub other: Map<String, Value>,
@@ -63,7 +65,8 @@ pub struct Arm {
     pub kv_offloading: String,
     pub kv_offload_backend: Option<Value>,
     pub router: Option<Value>,
-    /// `path` or `path:variant`. Only the e2e layout has it.
+    gpus_per_worker: Option<u64>,
+    /// `path` or `path:variant`. The legacy layout has none.
     pub srt_recipe: Option<String>,
     conc_list: Option<Vec<u64>>,
     conc_start: Option<u64>,
@@ -126,7 +129,7 @@ impl Entry {
         );
         ensure!(entry.arms().next().is_some(), "{name} has an empty search space");
         for (_, arm) in entry.arms() {
-            let sizes = [arm.tp, arm.pp, arm.ep, arm.dcp_size, arm.pcp_size];
+            let sizes = [arm.tp, arm.pp, arm.ep, arm.dcp_size, arm.pcp_size, arm.gpus_per_worker.unwrap_or(1)];
             ensure!(sizes.iter().all(|size| (1..=1024).contains(size)), "{name} has a parallel size outside 1 to 1024");
             let concurrencies = arm.concurrencies();
             ensure!(
@@ -140,6 +143,15 @@ impl Entry {
 
     pub fn arms(&self) -> impl Iterator<Item = (&Scenario, &Arm)> {
         self.scenarios.agentx.iter().flat_map(|scenario| scenario.search_space.iter().map(move |arm| (scenario, arm)))
+    }
+
+    /// An arm's recipe file, relative to the project, and which of its variants are meant.
+    pub fn recipe_of<'a>(&self, arm: &'a Arm) -> anyhow::Result<(String, &'a str)> {
+        let reference =
+            arm.srt_recipe.as_deref().with_context(|| format!("the arm {} has no srt-recipe", arm.label()))?;
+        let (file, selector) = reference.split_once(':').unwrap_or((reference, ""));
+        let in_folder = |folder| format!("benchmarks/single_node/srt-slurm-recipes/{folder}/{file}");
+        Ok((self.srt_recipe_dir.as_ref().map_or_else(|| file.into(), in_folder), selector))
     }
 
     /// The host memory that InferenceX grants an arm for offloaded KV cache: its GPUs' share of the runner's.
@@ -156,17 +168,18 @@ impl Entry {
         let (Some(mib), Some(gpus)) = (fact("available-cpu-dram-mib"), fact("gpus-per-node")) else {
             bail!("configs/runners.yaml gives no memory or GPU count for {}", self.runner);
         };
-        let share = scenario.dram_utilization.filter(|share| (0.0..=1.0).contains(share));
-        let share = share.context("an arm that offloads to DRAM needs a dram-utilization between 0 and 1")?;
+        // Newer configs state no share, and give a worker all the memory that goes with its GPUs.
+        let (mib, share) = scenario.dram_utilization.map_or((mib, 1.0), |share| (mib.min(MAX_NODE_MIB), share));
+        ensure!((0.0..=1.0).contains(&share), "dram-utilization must be between 0 and 1");
         // In whole millionths, because InferenceX computes in decimal and then rounds down.
-        let bytes = u128::from(mib.min(MAX_NODE_MIB) << 20) * (share * 1e6).round() as u128 * u128::from(arm.gpus());
+        let bytes = (u128::from(mib) << 20) * (share * 1e6).round() as u128 * u128::from(arm.gpus());
         Ok((bytes / (MILLION * u128::from(gpus) * 1_000_000_000)) as u64)
     }
 }
 
 impl Arm {
     pub fn gpus(&self) -> u64 {
-        self.tp * self.pp * self.pcp_size
+        self.gpus_per_worker.unwrap_or(self.tp * self.pp * self.pcp_size)
     }
 
     /// The list, or else a doubling from the start that stops at the end.

@@ -1,10 +1,12 @@
 //! `pipe inferencex`: what a checkout of InferenceX says about a benchmark. Each command prints JSON.
 
 pub(crate) mod acceptance;
+mod acceptance_tables;
 mod checkout;
 mod choose;
 mod client;
 mod command;
+mod install;
 mod library;
 pub mod master;
 mod recipe;
@@ -14,9 +16,10 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use camino::Utf8PathBuf;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use checkout::Checkout;
+use install::Install;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,12 +29,12 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Question {
-    /// Its layout, and what its client needs beside AIPerf
+    /// Its layout, and what it installs as its client
     Layout {
         /// An InferenceX checkout
         checkout: Utf8PathBuf,
     },
-    /// The AIPerf command that its build_replay_cmd gives
+    /// The AIPerf command that it builds
     Command(command::Args),
     /// The server and client settings of one point of a master config's entry
     Recipe(recipe::Args),
@@ -39,7 +42,7 @@ enum Question {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let answer = match args.question {
-        Question::Layout { checkout } => layout(&Checkout::open(&checkout)?)?,
+        Question::Layout { checkout } => json!(Install::of(&Checkout::open(&checkout)?)?),
         Question::Command(args) => command::build(&args)?,
         Question::Recipe(args) => recipe::resolve(&args)?,
     };
@@ -52,13 +55,7 @@ pub fn is_client_variable(name: &str) -> bool {
     ["AIPERF_", "AGENTIC_", "WEKA_"].iter().any(|start| name.starts_with(start))
 }
 
-fn layout(checkout: &Checkout) -> anyhow::Result<Value> {
-    let answer = library::ask(checkout, &library::canonical_env("model", "custom", "vllm"))?;
-    Ok(json!({
-        "format": 1,
-        "layout": checkout.layout,
-        "client": checkout.submodule(),
-        "python": answer.env.get("AIPERF_PYTHON_VERSION").map_or("3.11", String::as_str),
-        "requirements": answer.requirements(checkout)?,
-    }))
+/// A whole name, in which `*` stands for any text.
+fn wildcard(pattern: &str) -> Result<regex::Regex, regex::Error> {
+    regex::Regex::new(&format!("^{}$", regex::escape(pattern).replace(r"\*", ".*")))
 }

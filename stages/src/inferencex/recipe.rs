@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::acceptance::{self, Draft};
+use super::acceptance_tables;
 use super::checkout::{Checkout, Layout};
 use super::choose::{self, Point, Wanted};
 use super::library::Env;
@@ -61,7 +62,7 @@ pub fn resolve(args: &Args) -> anyhow::Result<Value> {
     let checkout = Checkout::open(&args.checkout)?;
     let (name, entry) = choose::entry(&checkout, &args.wanted)?;
     ensure!(
-        checkout.layout == Layout::E2e,
+        checkout.layout != Layout::Legacy,
         "{name} has no recipe file: the legacy layout keeps server arguments in bash, under \
          benchmarks/single_node/agentic/. Use a commit that has inferencex-e2e/, or set server_args yourself"
     );
@@ -82,7 +83,7 @@ fn describe(checkout: &Checkout, name: &str, entry: &Entry, point: &Point, args:
     }
     ensure!(arm.pp == 1 && arm.pcp_size == 1, "InferenceX's single-node recipes have no pp or pcp-size above 1");
 
-    let mut options = variant.args();
+    let mut options = variant.engine_args();
     let tp = options.get("tensor-parallel-size").and_then(Value::as_u64);
     let tp = tp.unwrap_or(if entry.framework == "vllm" { 1 } else { arm.tp });
     let context = options.get("context-length").or(options.get("max-model-len")).map_or("0".into(), plain);
@@ -101,7 +102,7 @@ fn describe(checkout: &Checkout, name: &str, entry: &Entry, point: &Point, args:
     let edited = edited.map(|(name, value)| (name.trim_start_matches('-').replace('_', "-"), value.clone())).collect();
     let draft = Draft::of(&entry.framework, &edited)?;
     let length = match &draft {
-        Some(draft) => draft.length(&checkout.root, &entry.model_prefix, &args.thinking)?,
+        Some(draft) => acceptance_tables::length(draft, &checkout.root, &entry.model_prefix, &args.thinking)?,
         None => None,
     };
     let (mut speculation_args, acceptance_env) = acceptance::simulation(&entry.framework, length, &edited)?;

@@ -9,10 +9,13 @@ use serde_json::{Map, Value, json};
 use super::acceptance::Draft;
 use super::library::Env;
 use super::master::{Arm, Entry};
-use crate::values::plain;
+use crate::values::{merge, plain};
 use crate::yaml::{self};
 
-/// One whole recipe: the base of a file with one override applied.
+const CONNECTORS: &str = "extra-kv-connectors";
+
+/// The base of a file with one override applied. Newer ones are fragments, which leave the model, the image and the
+/// GPU count to the master config. What InferenceX merges under them only starts its client and its telemetry.
 #[derive(Clone, Debug)]
 pub struct Variant {
     pub name: String,
@@ -23,9 +26,10 @@ pub struct Variant {
 pub fn selected(path: &Utf8Path, selector: &str) -> anyhow::Result<Vec<Variant>> {
     let mut variants = variants(path)?;
     let only_base = variants.len() == 1;
+    let pattern = super::wildcard(selector)?;
     variants.retain(|variant| match selector {
         "" => only_base || variant.name != "base",
-        _ => variant.name == selector || variant.name.starts_with(&format!("{selector}[")),
+        _ => variant.name == selector || pattern.is_match(variant.name.split('[').next().unwrap_or_default()),
     });
     Ok(variants)
 }
@@ -53,20 +57,6 @@ fn variants(path: &Utf8Path) -> anyhow::Result<Vec<Variant>> {
         }
     }
     Ok(variants)
-}
-
-/// Tables merge, null removes a key, and anything else replaces.
-fn merge(base: &mut Value, change: &Value) {
-    let (Some(table), Some(changes)) = (base.as_object_mut(), change.as_object()) else {
-        return *base = change.clone();
-    };
-    for (key, value) in changes {
-        if value.is_null() {
-            table.shift_remove(key);
-        } else {
-            merge(table.entry(key).or_insert(Value::Null), value);
-        }
-    }
 }
 
 fn longest_list(value: &Value) -> usize {
@@ -123,6 +113,20 @@ impl Variant {
         args
     }
 
+    /// The options as the engine gets them. srt-slurm turns ATOM's list of connectors into one option.
+    pub fn engine_args(&self) -> Map<String, Value> {
+        let mut args = self.args();
+        if let Some(Value::Array(connectors)) = args.shift_remove(CONNECTORS) {
+            let config = match &connectors[..] {
+                [] => return args,
+                [one] => one.clone(),
+                several => json!({ "kv_connector": "multi", "connectors": several }),
+            };
+            args.insert("kv-transfer-config".into(), config);
+        }
+        args
+    }
+
     pub fn server_env(&self) -> Env {
         env(&self.worker()["env"]).into_iter().chain(env(&self.recipe["environment"])).collect()
     }
@@ -149,26 +153,33 @@ impl Variant {
     }
 
     /// The first way in which this variant is not the given point, by the comparisons that InferenceX makes.
-    pub fn mismatch(&self, entry: &Entry, arm: &Arm, conc: u64, dram_gb: u64) -> anyhow::Result<Option<String>> {
+    pub fn mismatch(
+        &self,
+        entry: &Entry,
+        arm: &Arm,
+        conc: u64,
+        dram_gb: Option<u64>,
+    ) -> anyhow::Result<Option<String>> {
         let (args, client) = (self.args(), self.client_env());
         let size = |names: &[&str]| names.iter().find_map(|name| args.get(*name)?.as_u64()).unwrap_or(1);
         let flag = |name: &str| args.get(name).is_some_and(is_set);
         let mut facts = Vec::new();
         for (name, wanted) in [
-            ("CONC", conc.to_string()),
-            ("KV_OFFLOADING", arm.kv_offloading.clone()),
-            ("TOTAL_CPU_DRAM_GB", dram_gb.to_string()),
+            ("CONC", Some(conc.to_string())),
+            ("KV_OFFLOADING", Some(arm.kv_offloading.clone())),
+            ("TOTAL_CPU_DRAM_GB", dram_gb.map(|gb| gb.to_string())),
         ] {
-            facts.extend(client.get(name).map(|has| (name, json!(has), json!(wanted))));
+            facts.extend(client.get(name).zip(wanted).map(|(has, wanted)| (name, json!(has), json!(wanted))));
         }
         facts.push(("engine", self.engine().clone(), json!(entry.framework)));
-        facts.push(("gpus", self.worker()["gpus"].clone(), json!(arm.gpus())));
+        facts.extend(self.worker().get("gpus").map(|gpus| ("gpus", gpus.clone(), json!(arm.gpus()))));
         let (tp, dp) = (size(&["tensor-parallel-size"]), size(&["data-parallel-size"]));
         if entry.framework == "sglang" {
             let dp_attention = flag("enable-dp-attention") || size(&["attn-dp-size"]) > 1;
             facts.push(("tp", json!(tp), json!(arm.tp)));
             facts.push(("ep", json!(size(&["expert-parallel-size", "ep-size"])), json!(arm.ep)));
             facts.push(("dp-attn", json!(dp_attention), json!(arm.dp_attn)));
+            facts.push(("dcp-size", json!(size(&["dcp-size", "decode-context-parallel-size"])), json!(arm.dcp_size)));
         } else {
             let vllm = entry.framework == "vllm";
             facts.extend(vllm.then(|| ("tp", json!(tp.saturating_mul(dp)), json!(arm.tp))));
@@ -186,8 +197,9 @@ impl Variant {
 
     /// Refuses a deployment that is more than one engine process, and names each part that would be missing.
     pub fn check_supported(&self) -> anyhow::Result<()> {
-        const SECTIONS: [&str; 13] = [
+        const SECTIONS: [&str; 14] = [
             "schema",
+            "identity",
             "name",
             "model",
             "resources",
@@ -221,6 +233,14 @@ impl Variant {
         if let Some(script) = recipe.get("setup_script").filter(|script| *script != "pip-runtime-deps.sh") {
             missing.push(format!("the setup script {script}"));
         }
+        let args = self.args();
+        let mut connectors = args.get(CONNECTORS).and_then(Value::as_array).into_iter().flatten();
+        if connectors.any(|connector| connector["kv_connector"] == "lmcache_mp") {
+            missing.push("an LMCache server".into());
+        }
+        let values = args.values().map(plain).chain(self.server_env().into_values());
+        missing
+            .extend(values.filter(|value| value.starts_with("@fabric.")).map(|fact| format!("its cluster's {fact}")));
         if !missing.is_empty() {
             bail!(
                 "it needs {}, which pipe does not provide: start it with srt-slurm and measure it with `--preset attach`",

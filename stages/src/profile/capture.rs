@@ -2,13 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
 use camino::Utf8Path;
 use serde::{Deserialize, Serialize};
 
 use super::check::{self, Checker, Report, Status};
 use super::measurement::{Measurement, now_ns};
 use super::profiler::{Engine, Profiler};
+use super::source::Source;
 use super::{Device, files};
 
 const POLL: Duration = Duration::from_millis(100);
@@ -48,18 +48,23 @@ pub struct Manifest {
 }
 
 impl Settings {
+    pub fn source(&self) -> Source<'_> {
+        Source::new(&self.profiler.traces)
+    }
+
     pub fn capture(
         &self,
         measurement: &Measurement,
         phase_start_ns: u64,
         due_ns: u64,
         folder: &Utf8Path,
+        source: &mut Source,
     ) -> anyhow::Result<Manifest> {
         let started_ns = now_ns();
         let mut running = Running { settings: self, needs_stop: true };
         let name = folder.file_name().unwrap_or_default();
         let mut report = match self.profiler.start(name, self.capture_seconds + self.flush_seconds) {
-            Ok(()) => self.await_traces(&mut running, measurement),
+            Ok(()) => self.await_traces(&mut running, measurement, source),
             Err(error) => Report { reasons: vec![format!("{error:#}")], ..Report::default() },
         };
         // Only then has it stopped itself. Even a start that failed or timed out may have reached some ranks.
@@ -73,25 +78,25 @@ impl Settings {
         }
         let flushed_ns = now_ns();
 
-        move_files(&self.profiler.traces, folder)?;
+        source.take_files(folder)?;
         let trace_files = files::traces(folder).into_iter().map(|file| file.name.into_string()).collect();
         let manifest = Manifest { format: 1, phase_start_ns, due_ns, started_ns, flushed_ns, trace_files, report };
         std::fs::write(folder.join("capture.json"), serde_json::to_vec_pretty(&manifest)?)?;
         Ok(manifest)
     }
 
-    fn await_traces(&self, running: &mut Running, measurement: &Measurement) -> Report {
+    fn await_traces(&self, running: &mut Running, measurement: &Measurement, source: &Source) -> Report {
         let folder = &self.profiler.traces;
         let mut checker = Checker::new(Some(self.ranks), Some(self.device));
         let (began, mut stopped, mut stop_error) = (Instant::now(), None, None);
         let (mut files, mut next_check) = (Vec::new(), began);
         let problem = loop {
             std::thread::sleep(POLL);
-            let previous = std::mem::replace(&mut files, files::traces(folder));
+            let previous = std::mem::replace(&mut files, source.traces());
             if files == previous && Instant::now() >= next_check {
                 let checking = Instant::now();
                 let mut report = checker.check(folder, &files);
-                if report.is_final && files == files::traces(folder) {
+                if report.is_final && files == source.traces() {
                     report.warnings.extend(stop_error.filter(|_| self.profiler.engine != Engine::Sglang));
                     return report;
                 }
@@ -110,7 +115,7 @@ impl Settings {
                 break "the server exited before its traces were complete".into();
             }
         };
-        let mut report = checker.check(folder, &files::traces(folder));
+        let mut report = checker.check(folder, &source.traces());
         if report.status != Status::Complete {
             report.reasons.extend([problem].into_iter().chain(stop_error));
         }
@@ -137,19 +142,4 @@ impl Drop for Running<'_> {
     fn drop(&mut self) {
         self.stop();
     }
-}
-
-/// Leaves the folders, since ATOM makes each rank's only at launch.
-fn move_files(from: &Utf8Path, to: &Utf8Path) -> anyhow::Result<()> {
-    std::fs::create_dir_all(to).with_context(|| format!("cannot create {to}"))?;
-    for file in files::all(from) {
-        let (source, target) = (from.join(&file.name), to.join(&file.name));
-        std::fs::create_dir_all(target.parent().unwrap_or(to))?;
-        match std::fs::rename(&source, &target) {
-            // The server's own temporary file.
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => {}
-            moved => moved.with_context(|| format!("cannot move {source} to {target}"))?,
-        }
-    }
-    Ok(())
 }

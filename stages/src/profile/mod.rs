@@ -7,6 +7,7 @@ mod files;
 mod measurement;
 mod profiler;
 mod series;
+mod source;
 mod stream;
 mod summary;
 mod tally;

@@ -68,6 +68,7 @@ impl Profiler {
 
     fn post(&self, route: &str, body: &Value, timeout: Duration) -> anyhow::Result<()> {
         let request = crate::http::agent(timeout).post(format!("{}/{route}", self.url.trim_end_matches('/')));
+        let request = if self.engine == Engine::Sglang { crate::http::as_sglang_admin(request) } else { request };
         let mut reply = request.send_json(body).with_context(|| format!("/{route} got no answer"))?;
         let text: String = reply.body_mut().read_to_string().unwrap_or_default().chars().take(300).collect();
         ensure!(reply.status().is_success(), "/{route} answered {}: {}", reply.status(), text.trim());

@@ -59,6 +59,7 @@ fn folder_name(index: usize) -> String {
 fn take_all(args: &Args, measurement: &Measurement, captures: &mut Vec<Manifest>) -> anyhow::Result<StopReason> {
     let Some(start_ns) = measurement.wait_for_start() else { return Ok(StopReason::NoMeasurement) };
     let mut due_ns = start_ns + args.start_seconds.as_nanos() as u64;
+    let mut source = args.capture.source();
     loop {
         let seconds = measurement.seconds();
         if captures.len() == args.num_profiles as usize {
@@ -72,7 +73,7 @@ fn take_all(args: &Args, measurement: &Measurement, captures: &mut Vec<Manifest>
         }
         let name = folder_name(captures.len());
         crate::progress::report(&format!("capturing {name}"), None);
-        let manifest = args.capture.capture(measurement, start_ns, due_ns, &args.out.join(&name))?;
+        let manifest = args.capture.capture(measurement, start_ns, due_ns, &args.out.join(&name), &mut source)?;
         crate::progress::report("waiting", None);
         let (status, is_final) = (manifest.report.status, manifest.report.is_final);
         eprintln!("{name}: {status:?}");

@@ -16,12 +16,22 @@ const TICK: Duration = Duration::from_millis(50);
 const ASK_EVERY: Duration = Duration::from_millis(500);
 /// How long a stalled client gets to export what it has.
 const LAST_EXPORT: Duration = Duration::from_secs(20);
-/// It follows the last response and the last scrape of the server's metrics. The API shows it too briefly to be polled.
-const SHUTDOWN_LINE: &[u8] = b" - system_controller - INFO - System state: stopping -> shutdown\n";
+/// It follows the last response and the last scrape of the server's metrics, in AIPerf and in InferenceX's fork of it.
+const SHUTDOWN_LINE: &[u8] = b" - system_controller - INFO - All results received, initiating shutdown\n";
 
 /// Ends a grace period with nothing in flight. The server must stay up through it, or AIPerf would record its last scrape as failed.
 static NEEDLESS_WAIT: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"Phase profiling timed out, cancelling all credits\..* in_flight=0\n").unwrap());
+
+/// AIPerf gives up at the first such failure, and keeps no record of the request.
+static WARMUP_FAILURE: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r" - WARNING - Terminal warmup failure for trace ([^;]+);").unwrap());
+
+/// Why AIPerf did not end well.
+pub struct Failure {
+    pub code: Option<i32>,
+    pub cause: String,
+}
 
 /// A word for the current step, and the requests that it has completed.
 type Status = (&'static str, Option<u64>);
@@ -36,8 +46,10 @@ pub struct Follower<'a> {
     asked: Instant,
     /// It sat out its grace period with no request in flight.
     pub waited_needlessly: bool,
+    /// The trace whose warmup request failed.
+    failed_in_warmup: Option<String>,
     /// Once it has ended: what went wrong, if anything.
-    end: Option<Result<(), String>>,
+    end: Option<Result<(), Failure>>,
 }
 
 impl<'a> Follower<'a> {
@@ -46,7 +58,18 @@ impl<'a> Follower<'a> {
         let (log, now) = (Log { path: out.join(LOG), reader: None, line: Vec::new() }, Instant::now());
         let status = ("starting", None);
         progress::report(status.0, status.1);
-        Self { client, api, log, stall_timeout, status, changed: now, asked: now, waited_needlessly: false, end: None }
+        Self {
+            client,
+            api,
+            log,
+            stall_timeout,
+            status,
+            changed: now,
+            asked: now,
+            waited_needlessly: false,
+            failed_in_warmup: None,
+            end: None,
+        }
     }
 
     /// A client whose log never says so is taken to need the server until it ends.
@@ -54,13 +77,20 @@ impl<'a> Follower<'a> {
         loop {
             match self.log.next_line()? {
                 Some(line) if line.ends_with(SHUTDOWN_LINE) => break,
-                Some(line) => self.waited_needlessly |= NEEDLESS_WAIT.is_match(&line),
+                Some(line) => self.note(&line),
                 None if self.end.is_some() => break,
                 None => self.step()?,
             }
         }
         self.show(("exporting", None));
         Ok(())
+    }
+
+    fn note(&mut self, line: &[u8]) {
+        self.waited_needlessly |= NEEDLESS_WAIT.is_match(line);
+        if let Some(found) = WARMUP_FAILURE.captures(line) {
+            self.failed_in_warmup = Some(String::from_utf8_lossy(&found[1]).into_owned());
+        }
     }
 
     fn show(&mut self, status: Status) {
@@ -71,16 +101,24 @@ impl<'a> Follower<'a> {
     }
 
     /// Says what went wrong, if anything.
-    pub fn until_ended(mut self) -> anyhow::Result<Option<String>> {
+    pub fn until_ended(mut self) -> anyhow::Result<Option<Failure>> {
         while self.end.is_none() {
             self.step()?;
         }
-        Ok(self.end.and_then(Result::err))
+        let in_warmup = self.failed_in_warmup.map(|trace| Failure {
+            code: None,
+            cause: format!(
+                "warmup_failure: the server failed a warmup request of the trace {trace}, so nothing was measured. \
+                 Its log should say why; a prompt over its context window is one cause"
+            ),
+        });
+        Ok(in_warmup.or(self.end.and_then(Result::err)))
     }
 
     fn step(&mut self) -> anyhow::Result<()> {
         if let Some(exit) = self.client.wait(TICK)? {
-            self.end = Some(if exit.success() { Ok(()) } else { Err(format!("AIPerf failed ({exit})")) });
+            let failure = Failure { code: exit.code(), cause: format!("AIPerf failed ({exit})") };
+            self.end = Some(if exit.success() { Ok(()) } else { Err(failure) });
         } else if self.asked.elapsed() >= ASK_EVERY {
             self.asked = Instant::now();
             if let Ok(progress) = self.api.get() {
@@ -90,7 +128,8 @@ impl<'a> Follower<'a> {
                 self.client.interrupt();
                 self.client.wait(LAST_EXPORT)?;
                 let (seconds, step) = (self.stall_timeout.as_secs(), self.status.0);
-                self.end = Some(Err(format!("AIPerf made no progress for {seconds} s while {step}, so it was ended")));
+                let cause = format!("AIPerf made no progress for {seconds} s while {step}, so it was ended");
+                self.end = Some(Err(Failure { code: None, cause }));
             }
         }
         Ok(())

@@ -89,7 +89,7 @@ fn sample(row: &Value) -> anyhow::Result<Sample> {
         verdict: Some(Verdict::Valid),
         reasons: vec!["InferenceX's files do not record whether a run was canonical".into()],
         warnings: row["warnings"].as_array().into_iter().flatten().map(plain).collect(),
-        workload: json!({ "model": row["model"], "dataset": row["dataset"], "isl": row["isl"], "osl": row["osl"] }),
+        workload: json!({ "model": row["model"], "dataset": row["dataset"], "isl": row["isl"], "osl": row["osl"], "simulated": (row["hw"] == "simulated").then_some(true) }),
         figures: figures(row),
         ..Sample::default()
     };

@@ -18,11 +18,11 @@ const SETTINGS: &[(&str, &str)] = &[
     ("max_running_requests", r"'max_num_seqs': |, max_running_requests=|\bn_slots = "),
     ("prefill_chunk_tokens", r"\bmax_num_batched_tokens=|\bchunked_prefill_size="),
     ("prefix_caching", r"\benable_prefix_caching="),
-    ("radix_cache_disabled", r"\bdisable_radix_cache="),
+    ("radix_cache_disabled", r"\bdisable_radix_cache(?:=|': )"),
     ("kv_cache_tokens", r"\b[CG]PU KV cache size: |\bmax_total_num_tokens="),
-    ("kv_cache_dtype", r"\bkv_cache_dtype="),
-    ("dtype", r", dtype=(?:torch\.)?"),
-    ("quantization", r", quantization="),
+    ("kv_cache_dtype", r"\bkv_cache_dtype(?:=|': )"),
+    ("dtype", r", dtype=(?:torch\.)?|, 'dtype': "),
+    ("quantization", r", quantization=|, 'quantization': "),
 ];
 
 /// The lines of a log's head that say any of this.
@@ -35,7 +35,7 @@ impl ServerLog {
 
     fn scan(log: impl Read) -> std::io::Result<Self> {
         static TELLING: LazyLock<regex::bytes::Regex> = LazyLock::new(|| {
-            let words = "KV cache size|max_total_num_tokens=|dp_size=|max_seq_len=|max_num_|disable_radix_cache=|new slot|n_slots";
+            let words = "KV cache size|max_total_num_tokens=|dp_size|max_seq_len=|max_num_|disable_radix_cache|new slot|n_slots";
             regex::bytes::Regex::new(words).expect("it is a constant")
         });
         let mut lines = Vec::new();
@@ -72,8 +72,9 @@ impl ServerLog {
         match self.sizes(r"\bmax_total_num_tokens=(\d+)\b", r"\b(DP\d+\s+TP\d+\s+EP\d+)\b")[..] {
             // Some versions log only the first of several equal ranks.
             [size] => {
-                let ranks = self.captures(r"\bdp_size=(\d+)\b").first().and_then(|(ranks, _)| ranks.parse().ok());
-                Some(size.saturating_mul(ranks.unwrap_or(1).max(1)))
+                let ranks = |name| self.captures(&format!(r"\b{name}(?:=|': )(\d+)\b")).first()?.0.parse().ok();
+                // From 1.0 on, the groups of data-parallel attention are counted apart from replicas.
+                Some(size.saturating_mul(ranks("dp_size").max(ranks("attn_dp_size")).unwrap_or(1).max(1)))
             }
             ref sizes => sizes.iter().copied().reduce(u64::saturating_add),
         }
@@ -153,6 +154,10 @@ mod tests {
         assert_eq!(log(&[arguments, first]).sglang_kv_tokens(), Some(400));
         assert_eq!(log(&[arguments, first, "[DP1 TP1 EP1] max_total_num_tokens=50"]).sglang_kv_tokens(), Some(150));
         assert_eq!(log(&[arguments]).sglang_kv_tokens(), None);
+        for (replicas, groups) in [(4, 1), (1, 4)] {
+            let table = format!("server_args={{'moe_dp_size': 9, 'dp_size': {replicas}, 'attn_dp_size': {groups}}}");
+            assert_eq!(log(&[&table, first]).sglang_kv_tokens(), Some(400));
+        }
     }
 
     #[test]

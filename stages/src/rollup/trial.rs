@@ -84,6 +84,8 @@ impl Receipt {
         let running = self.process.map(|process| options(&process.argv)).filter(|options| !options.is_empty());
         settings.extend(running.unwrap_or_else(|| options(&self.argv)));
         settings.extend(self.env.into_iter().filter(|(name, _)| self.declared_env.contains(name)));
+        let port = self.url.as_deref().and_then(|url| url.rsplit(':').next());
+        settings.retain(|name, value| !(name.to_lowercase().ends_with("port") && value.as_str() == port));
         // The folders of a path are mostly the cache's, and differ between equal servers.
         for value in settings.values_mut() {
             if let Some(path) = value.as_str().map(Utf8Path::new).filter(|path| path.is_absolute()) {

@@ -1,6 +1,6 @@
 //! `pipe trace`: what a request trace will ask of a server, known before one starts.
 
-mod model;
+pub mod model;
 mod mooncake;
 mod prefixes;
 mod sizes;
@@ -79,7 +79,7 @@ struct Trace {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (path, first) = split_count(&args.path)?;
     let window = match &args.model {
-        Some(model) if args.window.is_none() => model::window(model)?,
+        Some(model) if args.window.is_none() => model::window(model, &serde_json::Value::Null)?,
         _ => args.window,
     };
     let source = Source::open(path)?;
@@ -101,6 +101,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let Some(refusal) = sizes.refusal(args.allow_for_template) else { return Ok(ExitCode::SUCCESS) };
     text::remark(&refusal);
     Ok(ExitCode::FAILURE)
+}
+
+/// The largest prompt plus output of a trace.
+pub fn largest_context(path: &Utf8Path) -> anyhow::Result<u64> {
+    let trace = Source::open(path)?.parse(usize::MAX, None)?;
+    Ok(trace.requests.iter().map(sizes::context).max().unwrap_or(0))
 }
 
 fn outcome(sizes: &Sizes, copy: &Utf8Path, refusal: Option<String>) -> anyhow::Result<Outcome> {

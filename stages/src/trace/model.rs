@@ -3,11 +3,15 @@
 use camino::Utf8Path;
 use serde_json::Value;
 
-/// `None` if the model does not state one.
-pub fn window(folder: &Utf8Path) -> anyhow::Result<Option<u64>> {
+/// `None` if the model does not state one. `overrides` is what the engine is told to lay over the model's config.
+pub fn window(folder: &Utf8Path, overrides: &Value) -> anyhow::Result<Option<u64>> {
     anyhow::ensure!(folder.is_dir(), "{folder} is not a model's folder");
     let path = folder.join("config.json");
-    Ok(if path.exists() { stated_window(&crate::text::read_json(&path)?) } else { None })
+    let mut config = if path.exists() { crate::text::read_json(&path)? } else { Value::Null };
+    if !overrides.is_null() {
+        crate::values::merge(&mut config, overrides);
+    }
+    Ok(stated_window(&config))
 }
 
 fn stated_window(config: &Value) -> Option<u64> {

@@ -24,7 +24,7 @@ impl ChatTemplate {
     }
 }
 
-fn context(request: &Request) -> u64 {
+pub fn context(request: &Request) -> u64 {
     request.prompt + request.output
 }
 

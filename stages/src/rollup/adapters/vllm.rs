@@ -39,9 +39,15 @@ pub fn vllm(scraped: &Scraped, server: &mut ServerMetrics) {
 
     server.kv_cache.gpu_usage_pct =
         fraction(peak(series("kv_cache_usage_perc").iter().chain(series("gpu_cache_usage_perc"))));
-    server.kv_cache.cpu_usage_pct = fraction(peak(series("cpu_kv_cache_usage_perc")));
-    let (bytes_out, time_out) = (count("kv_offload_bytes_gpu_to_cpu"), count("kv_offload_time_gpu_to_cpu"));
-    let (bytes_in, time_in) = (count("kv_offload_bytes_cpu_to_gpu"), count("kv_offload_time_cpu_to_gpu"));
+    server.kv_cache.cpu_usage_pct =
+        fraction(peak(series("cpu_kv_cache_usage_perc")).or(peak(series("kv_offload_cpu_cache_usage_perc"))));
+    // InferenceX knows these by their direction, and vLLM 0.36 by what they do.
+    let moved = |direction: &str, action: &str| {
+        ["bytes", "time"].map(|unit| {
+            count(&format!("kv_offload_{unit}_{direction}")).or(count(&format!("kv_offload_{action}_{unit}")))
+        })
+    };
+    let ([bytes_out, time_out], [bytes_in, time_in]) = (moved("gpu_to_cpu", "store"), moved("cpu_to_gpu", "load"));
     server.kv_offload = KvOffload {
         bytes_gpu_to_cpu: bytes_out,
         bytes_cpu_to_gpu: bytes_in,
