@@ -20,8 +20,8 @@ pub const HUB_SETTINGS: &[&str] = &[
     "HF_HUB_ETAG_TIMEOUT",
 ];
 
-/// Those of the settings above that name a folder of the host.
-pub const HUB_FOLDERS: &[&str] = &["HF_HOME", "HF_HUB_CACHE"];
+/// Where a model's own code is unpacked. By default that is in `HF_HOME`, which a container may be unable to write.
+pub const MODEL_CODE_FOLDER: &str = "HF_MODULES_CACHE";
 
 /// A caller who sets one of these expects it to reach a server or a client.
 pub const TUNING_VARIABLES: &[&str] = &["VLLM_*", "SGLANG_*", "AIPERF_*"];

@@ -85,18 +85,18 @@ fn a_container_is_gone_after_pipe_is_interrupted_or_killed() {
 
 #[test]
 #[ignore = "needs Docker"]
-fn a_hub_folder_is_named_only_to_a_container_that_can_see_it() {
+fn a_models_own_code_can_be_unpacked_though_the_hub_folder_is_read_only() {
     let project = project(
         r#"
         [stages.s]
         container = { image = "IMAGE", mounts = ["$SCRATCH/work:$SCRATCH/work:ro"] }
-        run = "echo ${HF_HOME:-unset} ${HF_HUB_CACHE:-unset} > x"
+        run = "touch ${HF_MODULES_CACHE:-$HF_HOME/modules}; echo $HF_HOME > x"
         "#,
     );
     let _image = Image::build(&project, "1");
     let mut command = project.command(&["run", "p.toml", "--json"]);
-    command.env("HF_HOME", &project.scratch).env("HF_HUB_CACHE", project.dir.join("hub"));
-    assert_eq!(Ended::from(command.output().unwrap()).ok().output("s", "x"), format!("unset {}/hub\n", project.dir));
+    command.env("HF_HOME", &project.dir);
+    assert_eq!(Ended::from(command.output().unwrap()).ok().output("s", "x"), format!("{}\n", project.dir));
 }
 
 #[test]

@@ -18,7 +18,7 @@ fn check(argv: &[&str], args: &[&str]) -> Ended {
 
 #[test]
 fn the_refusal_names_what_gives_the_window_and_the_size_needed() {
-    let needs = "tokens, and org/corpus-256k needs 256000";
+    let needs = "tokens, and org/corpus-256k has requests of 256000. Use a model with a window of 262144";
     check(&[], &[]).exits(1).says(&format!("the model's config.json gives a context window of 40960 {needs}"));
     check(&[], &["--recipe-context", "131072"])
         .exits(1)
@@ -60,7 +60,7 @@ fn a_gpu_run_of_a_model_with_a_short_window_starts_no_server() {
             stages = {{ corpus.when = false, dataset.when = false }}"
         ),
     );
-    let run = project.run(&["--gpus", "0", "--sweep", "conc=4,16"]).exits(1).says("062126-256k needs 256000");
+    let run = project.run(&["--gpus", "0", "--sweep", "conc=4,16"]).exits(1).says("062126-256k has requests of 256000");
     assert_eq!(run.with_status("failed"), ["context_window"]);
     assert!(run.stages("server").iter().all(|server| server["status"] == "blocked"));
 }

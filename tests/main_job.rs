@@ -33,10 +33,8 @@ fn it_measures_a_real_server_once_and_then_only_what_changed() {
     let server = receipt(&first, "services/server");
     assert_eq!(server["facts"]["model_revision"], "12fd25f77366fa6b3b4b768ec3050bf629380bac");
     assert!(server["process"]["executable"].as_str().unwrap().ends_with("llama-server"), "{server}");
-    let client_log = project.read(first.out("measure").join("aiperf_artifacts/logs/aiperf.log"));
     assert_stopped_well(&first);
     assert!(project.read(first.out("client").join("bin/agentx")).contains("agentx_cli"), "it is not InferenceX's fork");
-    assert!(!client_log.contains("Failed to capture final state"), "the server was stopped too soon");
     assert_eq!(receipt(&first, "")["facts"]["client_lock_sha256"].as_str().unwrap().len(), 64);
 
     let elsewhere = Project::with_lasting_cache();

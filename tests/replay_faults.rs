@@ -87,6 +87,18 @@ fn the_server_is_released_once_the_client_shuts_down_and_not_before() {
 }
 
 #[test]
+fn the_fork_releases_it_as_it_begins_to_sum_up_since_its_last_scrape_comes_first() {
+    let script = r#"
+        cp -r $FIXTURES/agentx-clean/aiperf_artifacts "$ARTIFACTS"; mkdir -p "$ARTIFACTS/logs"; exec 3> "$ARTIFACTS/logs/aiperf.log"
+        log() { echo "0 - $1 - INFO - Waiting 2.0s for server metrics flush period..."; echo '0 - records_manager - INFO - Processing records results...'; }
+        log server_metrics_manager >&3; sleep 0.3; test ! -e "$PIPE_RELEASE" || exit 4
+        log records_manager >&3; until test -e "$PIPE_RELEASE"; do sleep 0.01; done"#;
+    let project = Project::empty();
+    let mut replay = replay_with(&project, script, &canned(&[]), &["--stall-timeout", "60"]);
+    Ended::from(replay.env("PIPE_RELEASE", project.scratch.join("release")).output().unwrap()).ok();
+}
+
+#[test]
 fn a_grace_period_with_nothing_in_flight_is_told() {
     for (in_flight, is_told) in [(0, true), (10, false)] {
         let line = "0 - PhaseRunner - WARNING - Phase profiling timed out, cancelling all credits. Stats: cancelled=0,";

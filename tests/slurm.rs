@@ -232,3 +232,14 @@ fn the_main_job_runs_through_slurm() {
     assert!(run().ran().is_empty());
     assert_eq!(slurm.jobs(), ["COMPLETED"]);
 }
+
+#[test]
+#[ignore = "needs Slurm and root"]
+fn a_variable_that_only_the_node_has_is_not_passed() {
+    let slurm = Slurm::start();
+    let project = Project::new(
+        "[stages.measure]\nkind = 'measure'\npass_env = ['SLURM_JOB_ID', 'NCCL_*']\nrun = 'echo ${SLURM_JOB_ID:-none} $NCCL_A > x'",
+    );
+    let mut command = slurm.command(&project, ["run", "p.toml"], &["--json"]);
+    assert_eq!(Ended::from(command.env("NCCL_A", "1").output().unwrap()).ok().output("measure", "x"), "none 1\n");
+}

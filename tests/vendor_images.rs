@@ -19,7 +19,7 @@ const WRITES: &str = r#"
 import os, pathlib, tempfile
 home = pathlib.Path.home()
 hub = pathlib.Path(os.environ.get("HF_HOME", home / ".cache/huggingface"))
-for folder in [pathlib.Path(__file__).parent / "cubins", hub / "modules", pathlib.Path("traces/rank_0"), pathlib.Path("/data/kernels")]:
+for folder in [pathlib.Path(__file__).parent / "cubins", hub / "modules", pathlib.Path("traces/rank_0"), pathlib.Path("/data/users/me/kernels")]:
     folder.mkdir(parents=True, exist_ok=True)
     tempfile.mkstemp(dir=tempfile.mkdtemp(dir=folder))
 tempfile.mkstemp(dir=tempfile.mkdtemp())
@@ -51,9 +51,10 @@ impl AsNobody {
         let image = Image::with_engines(&project);
         project.write("p.toml", &PIPELINE.replace("IMAGE", &Image::name(&project)));
         std::fs::copy(PIPE, project.scratch.join("pipe")).unwrap();
-        project.write("../data/mine", "");
+        project.write("../data/users/me/mine", "");
         duct::cmd!("chown", "-R", NOBODY.to_string(), &project.scratch).run().unwrap();
-        project.write("../data/roots/file", "");
+        duct::cmd!("chown", "0", project.scratch.join("data/users")).run().unwrap();
+        project.write("../data/users/me/roots/file", "");
         Self { project, image }
     }
 
@@ -75,8 +76,10 @@ impl AsNobody {
     /// Only what was root's before is root's now.
     #[track_caller]
     fn assert_all_is_handed_back(&self) {
-        eventually("the files are the user's", || self.others_files() == ["data/roots", "data/roots/file"]);
-        assert!(self.project.scratch.join("data/kernels").read_dir().unwrap().next().is_some());
+        eventually("the files are the user's", || {
+            self.others_files() == ["data/users", "data/users/me/roots", "data/users/me/roots/file"]
+        });
+        assert!(self.project.scratch.join("data/users/me/kernels").read_dir().unwrap().next().is_some());
         assert!(!std::fs::exists(format!("/dev/shm/{}", self.project.scratch.file_name().unwrap())).unwrap());
         eventually("the containers are gone", || self.image.containers().is_empty());
     }
@@ -91,7 +94,11 @@ fn the_server_writes_into_its_image_and_its_files_are_the_users_afterwards() {
     assert_eq!(server["process"]["env"]["VERSION"], "1", "{server}");
     user.assert_all_is_handed_back();
     let mut remove = Command::new("rm");
-    remove.arg("-r").args([&user.project.cache, &user.project.dir, &user.project.scratch.join("data/kernels")]);
+    remove.arg("-r").args([
+        &user.project.cache,
+        &user.project.dir,
+        &user.project.scratch.join("data/users/me/kernels"),
+    ]);
     assert!(remove.uid(NOBODY).status().unwrap().success());
 }
 

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use anyhow::Context;
-use camino::{Utf8Path, Utf8PathBuf};
+use camino::Utf8PathBuf;
 
 use super::environment::{self, Variables, find_program};
 use super::secret;
@@ -23,20 +23,13 @@ pub struct Mount {
 }
 
 /// One of a stage's own `mounts`.
-pub struct OwnMount<'a> {
+struct OwnMount<'a> {
     source: &'a str,
     target: &'a str,
     read_only: bool,
 }
 
-impl OwnMount<'_> {
-    /// Whether the container sees this path of the host under the same name.
-    pub fn shows(&self, path: &str) -> bool {
-        self.source == self.target && Utf8Path::new(path).starts_with(self.source)
-    }
-}
-
-pub fn own_mounts(container: &Container) -> impl Iterator<Item = OwnMount<'_>> {
+fn own_mounts(container: &Container) -> impl Iterator<Item = OwnMount<'_>> {
     container.mounts.iter().map(|mount| {
         let parts: Vec<_> = mount.split(':').collect();
         OwnMount { source: parts[0], target: parts.get(1).unwrap_or(&parts[0]), read_only: parts.get(2) == Some(&"ro") }
@@ -113,7 +106,7 @@ fn writable_by_root(launch: &Launch) -> Vec<Writable> {
     let pipes = launch.mounts.iter().filter(|mount| mount.writable).map(|mount| Writable::Pipes(mount.path.clone()));
     let users = own_mounts(launch.container).filter(|mount| !mount.read_only);
     let all = pipes.chain(users.map(|mount| Writable::Users(mount.source.into())));
-    if launch.container.as_root { all.collect() } else { Vec::new() }
+    if launch.container.as_root && !rustix::process::getuid().is_root() { all.collect() } else { Vec::new() }
 }
 
 fn caller_options() -> Vec<String> {

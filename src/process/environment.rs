@@ -1,7 +1,7 @@
 //! What a stage gets of the caller's environment.
 
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 
 use camino::Utf8Path;
 
@@ -62,11 +62,19 @@ pub fn base() -> &'static Variables {
     &BASE
 }
 
+static PASSABLE: OnceLock<Vec<String>> = OnceLock::new();
+
+/// Limits `pass_env` to these names. A Slurm job's key was made without the variables that its node adds.
+pub fn pass_only(names: Vec<String>) {
+    let _ = PASSABLE.set(names);
+}
+
 /// What `pass_env` takes from the caller. A secret is not among it, and `env` wins over it.
 pub fn passed(spec: &Spec) -> impl Iterator<Item = (String, String)> {
     let excepted = spec.pass_env.iter().filter_map(|pattern| pattern.strip_prefix('!'));
     let left_out = excepted.chain(spec.secrets.iter().map(String::as_str));
-    matching(&spec.pass_env).filter(move |(name, _)| {
+    let passable = matching(&spec.pass_env).filter(|(name, _)| PASSABLE.get().is_none_or(|names| names.contains(name)));
+    passable.filter(move |(name, _)| {
         !spec.env.contains_key(name) && !left_out.clone().any(|pattern| matches(pattern, name))
     })
 }

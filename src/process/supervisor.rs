@@ -80,8 +80,8 @@ struct Relay {
 struct Watch {
     exit: Option<Exit>,
     stopping: bool,
-    /// Whether the leader's whole process group has had SIGTERM.
-    group_is_told: bool,
+    /// The processes that have had SIGTERM. A second one makes many programs abandon their clean-up.
+    told: Vec<Pid>,
     /// When the processes that have not had SIGTERM get it.
     term_at: Option<Instant>,
     kill_at: Option<Instant>,
@@ -91,26 +91,27 @@ impl Watch {
     fn kill_within(&mut self, grace: Duration) {
         let time = Instant::now() + grace;
         self.kill_at = Some(self.kill_at.map_or(time, |earlier| earlier.min(time)));
+        self.term_at = self.term_at.map(|later| later.min(time - grace / 2));
     }
 
     fn begin_to_stop(&mut self, job: &Job, main: Pid, grace: Duration) {
         // An engine takes the death of a worker for a crash. A shell passes no signal on.
         if job.stops_leader_first && !table::is_shell(main.as_raw_pid()) {
             let _ = process::kill_process(main, Signal::TERM);
-            self.term_at = Some(Instant::now() + grace / 2);
+            (self.told, self.term_at) = (vec![main], Some(Instant::now() + grace / 2));
         } else {
+            self.told = descendants().filter(|pid| process::getpgid(Some(*pid)) == Ok(main)).collect();
             let _ = process::kill_process_group(main, Signal::TERM);
-            self.group_is_told = true;
         }
     }
 
-    /// A second SIGTERM makes many programs abandon their clean-up, so none is sent.
-    fn tell_the_rest(&mut self, main: Pid) {
-        let is_told = |pid| pid == main || (self.group_is_told && process::getpgid(Some(pid)) == Ok(main));
-        for pid in descendants().filter(|pid| !is_told(*pid)) {
-            let _ = process::kill_process(pid, Signal::TERM);
+    fn tell_the_rest(&mut self) {
+        for pid in descendants() {
+            if !self.told.contains(&pid) {
+                let _ = process::kill_process(pid, Signal::TERM);
+                self.told.push(pid);
+            }
         }
-        self.group_is_told = true;
     }
 }
 
@@ -198,7 +199,7 @@ impl Supervisor {
             }
             let now = Instant::now();
             if watch.term_at.take_if(|time| *time <= now).is_some() {
-                watch.tell_the_rest(main);
+                watch.tell_the_rest();
             }
             if let Some(overdue) = watch.kill_at.and_then(|time| now.checked_duration_since(time)) {
                 for pid in descendants() {

@@ -6,7 +6,6 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use anyhow::Context;
 use camino::{Utf8Path, Utf8PathBuf};
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +14,8 @@ use super::environment::Variables;
 
 /// So many paths fit on any command line.
 const PATHS_AT_ONCE: usize = 200;
+/// How far a mount is searched through other people's folders for the caller's own, as in /data/users/me.
+const FOREIGN_LEVELS: u32 = 2;
 
 /// A folder of the host that root may write in.
 #[derive(Clone, Serialize, Deserialize)]
@@ -46,19 +47,27 @@ impl Teardown {
     pub fn run(&self) -> anyhow::Result<()> {
         // It fails where the container was never made.
         let _ = self.docker(["rm", "--force", "--volumes", &self.container].map(OsString::from));
-        for writable in &self.writable {
-            let (folder, mut strays) = (writable.folder(), Vec::new());
-            self.find_strays(writable, folder.as_std_path(), &mut strays);
-            for paths in strays.chunks(PATHS_AT_ONCE) {
-                self.hand_back(folder, paths).with_context(|| format!("left files in {folder} that are not yours"))?;
-            }
-        }
-        Ok(())
+        let left: Vec<_> = self.writable.iter().filter_map(|writable| self.reclaim(writable).err()).collect();
+        left.into_iter().next().map_or(Ok(()), Err)
     }
 
-    /// Adds the topmost files and folders below `folder` that the container left.
-    fn find_strays(&self, writable: &Writable, folder: &Path, strays: &mut Vec<PathBuf>) {
-        let is_pipes = matches!(writable, Writable::Pipes(_));
+    fn reclaim(&self, writable: &Writable) -> anyhow::Result<()> {
+        let strays = || self.strays(writable, writable.folder().as_std_path(), FOREIGN_LEVELS);
+        let found = strays();
+        let errors: Vec<_> =
+            found.chunks(PATHS_AT_ONCE).filter_map(|paths| self.hand_back(writable, paths).err()).collect();
+        // `chown` also fails for a file that another container has removed meanwhile.
+        match errors.into_iter().next() {
+            Some(error) if strays().iter().any(|path| found.contains(path)) => {
+                Err(error.context(format!("left files in {} that are not yours", writable.folder())))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The topmost files and folders below `folder` that the container left.
+    fn strays(&self, writable: &Writable, folder: &Path, foreign_levels: u32) -> Vec<PathBuf> {
+        let (is_pipes, mut strays) = (matches!(writable, Writable::Pipes(_)), Vec::new());
         let may_hold_any = is_pipes || self.may_have_filled(folder);
         let entries = folder.read_dir().into_iter().flatten().flatten();
         for entry in entries.filter(|entry| may_hold_any || entry.file_type().is_ok_and(|kind| kind.is_dir())) {
@@ -66,10 +75,13 @@ impl Teardown {
             let is_new_and_roots = || metadata.uid() == 0 && metadata.created().is_ok_and(|born| born >= self.since);
             if may_hold_any && !is_callers(&metadata) && (is_pipes || is_new_and_roots()) {
                 strays.push(path);
-            } else if metadata.is_dir() && (is_pipes || is_callers_to_fill(&path)) {
-                self.find_strays(writable, &path, strays);
+            } else if metadata.is_dir()
+                && let Some(levels) = foreign_levels.checked_sub((!is_pipes && !is_callers_to_fill(&path)).into())
+            {
+                strays.extend(self.strays(writable, &path, levels));
             }
         }
+        strays
     }
 
     fn may_have_filled(&self, folder: &Path) -> bool {
@@ -77,15 +89,21 @@ impl Teardown {
         changed.is_ok_and(|changed| changed >= self.since) && is_callers_to_fill(folder)
     }
 
-    /// The owner is that of one of `pipe`'s folders, which is the caller however the daemon maps ids.
-    fn hand_back(&self, folder: &Utf8Path, paths: &[PathBuf]) -> anyhow::Result<()> {
+    fn hand_back(&self, writable: &Writable, paths: &[PathBuf]) -> anyhow::Result<()> {
+        let (folder, uid) = (writable.folder(), rustix::process::getuid().as_raw().to_string());
         let mounts =
             [bind(self.writable[0].folder().as_str(), "/callers", true), bind(folder.as_str(), "/left", false)];
         let run = ["run", "--rm", "--network=none", "--user=0:0", "--entrypoint=chown", &mounts[0], &mounts[1]];
-        let chown = [&self.image_id, "--recursive", "--no-dereference", "--reference=/callers"];
+        let chown = [&self.image_id, "--recursive", "--no-dereference"];
+        let owner: &[&str] = match writable {
+            // One of `pipe`'s folders is the caller's however the daemon maps ids.
+            Writable::Pipes(_) => &["--reference=/callers"],
+            // The group stays, as does whatever is not root's.
+            Writable::Users(_) => &["--from=0", &uid],
+        };
         let paths =
             paths.iter().flat_map(|path| path.strip_prefix(folder)).map(|path| Path::new("/left").join(path).into());
-        self.docker(run.into_iter().chain(chown).map(OsString::from).chain(paths))
+        self.docker(run.iter().chain(&chown).chain(owner).map(OsString::from).chain(paths))
     }
 
     fn docker(&self, args: impl IntoIterator<Item = OsString>) -> anyhow::Result<()> {

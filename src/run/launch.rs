@@ -169,13 +169,10 @@ impl<'a> Launcher<'a> {
         Ok(Launched { process: supervisor.start(job, &self.locks, &self.context.pool)?, argv, env, confinement })
     }
 
-    /// Takes out of the fixed environment what would mislead a program in the image.
+    /// Changes those of the fixed variables that would mislead a program in the image.
     fn fit_to_image(&self, env: &mut Variables, container: &Container, tmpdir: &Utf8Path) {
-        let is_mounted = |path: &str| container::own_mounts(container).any(|mount| mount.shows(path));
-        env.retain(|name, value| {
-            let is_unseen = crate::domain::HUB_FOLDERS.contains(&name.as_str()) && !is_mounted(value);
-            !is_unseen && !HOST_ONLY.iter().any(|pattern| environment::matches(pattern, name))
-        });
+        env.retain(|name, _| !HOST_ONLY.iter().any(|pattern| environment::matches(pattern, name)));
+        env.insert(crate::domain::MODEL_CODE_FOLDER.into(), tmpdir.join("modules").into());
         if !container.as_root {
             env.insert("HOME".into(), tmpdir.to_string());
             // The image knows no user with the caller's id, and Python asks for a name.

@@ -307,6 +307,9 @@ impl<'a> Trial<'a> {
             self.running[member].as_ref().is_some_and(|launched| launched.process.command_exit().is_some());
         let mut launched = self.running[member].take();
         let exit = launched.as_mut().map(|launched| launched.process.stop());
+        if let (Some(Exit::Fault(fault)), Kind::Service, false) = (&exit, stage.kind, ended_itself) {
+            context.progress.say(&format!("warning: {} {fault}", stage.name));
+        }
         let (ended, run) = (Timestamp::now(), &mut self.runs[member]);
         run.ended = Some(ended);
         if let Some(exit) = exit.as_ref().filter(|exit| {

@@ -23,6 +23,8 @@ pub struct Order {
     pub upstream: Arc<Upstream>,
     /// Without the node's, which only the job can know.
     pub ingredients: Ingredients,
+    /// The names that `pass_env` matched where the job was submitted.
+    pub passed: Vec<String>,
     /// What the partition's nodes were last found to be.
     pub expected_node: Option<Description>,
     pub exclusive: bool,
@@ -51,6 +53,7 @@ pub fn carry_out(folder: &Utf8Path) -> anyhow::Result<ExitCode> {
     let order: Order = serde_json::from_slice(&std::fs::read(folder.join(Order::FILE))?)
         .context("another version of pipe submitted this job")?;
     anyhow::ensure!(order.format == Order::FORMAT, "another version of pipe submitted this job");
+    crate::process::environment::pass_only(order.passed);
     let options = Options { gpus: None, ..order.options };
     let checked = options.check(Sources::from_snapshot(order.sources))?;
     let role = Role::Job { folder: folder.to_owned(), exclusive: order.exclusive };

@@ -11,9 +11,22 @@ use crate::outcome::{Outcome, Verdict};
 use crate::replay::command::Command;
 use crate::trace;
 
-/// The most tokens in a request of InferenceX's corpora, as their publisher cut them.
-const LONGEST_OF_256K_CORPUS: u64 = 256_000;
-const LONGEST_OF_WHOLE_CORPUS: u64 = 990_016;
+/// The sizes of one of InferenceX's corpora, in tokens.
+pub struct Corpus {
+    /// The length that its publisher cut the requests to. A shorter window is sure to overflow.
+    longest: u64,
+    /// The window that it is meant for, which has room for replies and the chat template too.
+    pub window: u64,
+}
+
+impl Corpus {
+    pub fn named(name: &str) -> Self {
+        match name.ends_with("-256k") {
+            true => Self { longest: 256_000, window: 262_144 },
+            false => Self { longest: 990_016, window: 1_048_576 },
+        }
+    }
+}
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -57,19 +70,15 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     if let Some((window, source)) = window
         && let Some(needed) = args.needed_beyond(window)
     {
-        let (what, otherwise) = match &args.command.corpus {
-            Some(corpus) => (
-                &**corpus,
-                format!(
-                    ". Use a model with such a window, or set context = {window} to leave out the traces that do not fit"
-                ),
+        let need = match &args.command.corpus {
+            Some(name) => format!(
+                "{name} has requests of {needed}. Use a model with a window of {}, or set context = {window} to leave \
+                 out the traces that do not fit",
+                Corpus::named(name).window
             ),
-            None => ("the workload", String::new()),
+            None => format!("the workload needs {needed}"),
         };
-        outcome.demote(
-            Verdict::Invalid,
-            format!("{source} gives a context window of {window} tokens, and {what} needs {needed}{otherwise}"),
-        );
+        outcome.demote(Verdict::Invalid, format!("{source} gives a context window of {window} tokens, and {need}"));
     }
     outcome.conclude(".".into())
 }
@@ -102,11 +111,7 @@ impl Args {
 
     /// The tokens of the longest request, if that is more than `window`.
     fn needed_beyond(&self, window: u64) -> Option<u64> {
-        let stated = match &self.command.corpus {
-            None => self.needed,
-            Some(name) if name.ends_with("-256k") => LONGEST_OF_256K_CORPUS,
-            Some(_) => LONGEST_OF_WHOLE_CORPUS,
-        };
+        let stated = self.command.corpus.as_deref().map_or(self.needed, |name| Corpus::named(name).longest);
         // AIPerf leaves out the traces that exceed this.
         let limit = self.command.options().value("--max-context-length").and_then(|limit| limit.parse().ok());
         let needed = Some(stated.min(limit.unwrap_or(u64::MAX))).filter(|needed| *needed > window)?;

@@ -26,10 +26,13 @@ pub fn server_log(run: &Ended) -> String {
     std::fs::read_to_string(path).unwrap()
 }
 
-/// The server was told to stop while the client still ran, and ended in good order.
+/// The server was released before the client's export, and ended in good order.
 #[track_caller]
 pub fn assert_stopped_well(run: &Ended) {
     assert!(run.stderr.contains("measure  finishing"), "the server was not released:\n{}", run.stderr);
+    let client = run.output("measure", "aiperf_artifacts/logs/aiperf.log");
+    let (_, after_release) = client.split_once("INFO - All results received, initiating shutdown\n").unwrap();
+    assert!(after_release.contains("Exporting all records") && !client.contains("Failed to capture final"), "{client}");
     let log = server_log(run);
     let crash = ["Traceback", "crashed", "died unexpectedly", "SIGQUIT"].into_iter().find(|word| log.contains(word));
     assert_eq!((crash, &receipt(run, "services/server")["exit"]), (None, &0.into()), "{log}");

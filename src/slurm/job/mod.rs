@@ -102,6 +102,7 @@ impl Job<'_> {
             unit: keyed.id,
             upstream: keyed.upstream.clone(),
             ingredients: keyed.portable.clone(),
+            passed: keyed.rendered.specs.iter().flat_map(environment::passed).map(|(name, _)| name).collect(),
             expected_node: self.cluster.nodes.recorded(self.with_gpus()).filter(|_| keyed.unit.measures()),
             exclusive: self.cluster.settings.exclusive,
             reuse,

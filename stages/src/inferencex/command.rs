@@ -12,6 +12,7 @@ use super::recipe::ForClient;
 use crate::judge::Rules;
 use crate::options::Options;
 use crate::values::plain;
+use crate::window::Corpus;
 
 /// The commits whose results are called canonical: the default, and the one that Magpie takes for the Python client.
 const PINS: [&str; 2] = ["408c015be4b22d14c69518643609669405507077", "404c7e1ad2350dce1db7aa99acb5cd87a583a38c"];
@@ -88,9 +89,8 @@ pub fn build(args: &Args) -> anyhow::Result<Value> {
     let mut env = env_for(prefix);
     env.extend(changes(args)?);
     let mut run = launch(&env)?;
-    // A limit drops the traces that exceed it. The corpora are cut to fit these windows, so there it would drop none.
-    let whole_corpus_fits = if run.corpus.ends_with("-256k") { 262_144 } else { 1_048_576 };
-    if args.context != 0 && (args.local_traces || args.context < whole_corpus_fits) {
+    // A limit drops the traces that exceed it. In the window that a corpus is cut to fit, it would drop none.
+    if args.context != 0 && (args.local_traces || args.context < Corpus::named(&run.corpus).window) {
         env.insert("AIPERF_MAX_CONTEXT_LENGTH".into(), args.context.to_string());
         run = launch(&env)?;
     }

@@ -19,6 +19,12 @@ const LAST_EXPORT: Duration = Duration::from_secs(20);
 /// It follows the last response and the last scrape of the server's metrics, in AIPerf and in InferenceX's fork of it.
 const SHUTDOWN_LINE: &[u8] = b" - system_controller - INFO - All results received, initiating shutdown\n";
 
+/// The fork scrapes the server for the last time, waits for that here, and then sums up for up to a minute.
+static WAIT_FOR_LAST_SCRAPE: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r" - records_manager - INFO - Waiting \S+ for server metrics flush period").unwrap());
+/// AIPerf itself logs this before its last scrape, so it counts only after that wait.
+const SUMMING_UP_LINE: &[u8] = b" - records_manager - INFO - Processing records results...\n";
+
 /// Ends a grace period with nothing in flight. The server must stay up through it, or AIPerf would record its last scrape as failed.
 static NEEDLESS_WAIT: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"Phase profiling timed out, cancelling all credits\..* in_flight=0\n").unwrap());
@@ -74,9 +80,13 @@ impl<'a> Follower<'a> {
 
     /// A client whose log never says so is taken to need the server until it ends.
     pub fn until_done_with_server(&mut self) -> anyhow::Result<()> {
+        let mut has_scraped = false;
         loop {
             match self.log.next_line()? {
-                Some(line) if line.ends_with(SHUTDOWN_LINE) => break,
+                Some(line) if line.ends_with(SHUTDOWN_LINE) || (has_scraped && line.ends_with(SUMMING_UP_LINE)) => {
+                    break;
+                }
+                Some(line) if WAIT_FOR_LAST_SCRAPE.is_match(&line) => has_scraped = true,
                 Some(line) => self.note(&line),
                 None if self.end.is_some() => break,
                 None => self.step()?,
