@@ -1,6 +1,7 @@
 //! All that the engine takes from the `pipe-stages` crate, and all that it knows of LLMs.
 
 pub use pipe_stages::http::agent as http_agent;
+pub use pipe_stages::outcome::SIMULATED;
 pub use pipe_stages::regression::{Regression, judge_run as find_regressions};
 pub use pipe_stages::report::write_for_run as write_report;
 pub use pipe_stages::runs::{find as find_run, newest_first as stored_runs};

@@ -51,6 +51,12 @@ fn it_is_no_evidence_beside_a_real_server() {
     let [real, simulated] = ["", "mock"].map(|preset| project.run(&["--preset", preset]).ok().results());
     let compared = project.pipe(&["compare", real.as_str(), simulated.as_str()]);
     assert!(compared.stdout.contains("the workloads differ (workload.simulated"), "{}", compared.stdout);
+    let [markdown, html] = ["markdown", "html"].map(|format| {
+        project.pipe(&["report", simulated.as_str(), "--format", format, "-o", "page"]).ok();
+        project.read("page")
+    });
+    let header = html.split_once("</header>").unwrap().0;
+    assert!([&compared.stdout, &markdown, header].iter().all(|text| text.contains("of a simulated server")));
 }
 
 #[test]

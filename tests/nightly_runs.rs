@@ -154,3 +154,12 @@ fn systemd_accepts_the_unit() {
     let verified = Ended::from(verify.unwrap()).ok();
     assert!(!verified.stderr.contains("nightly.service"), "{}", verified.stderr);
 }
+
+#[test]
+fn notify_is_told_of_a_simulated_server() {
+    let stage = r#"[stages.measure]
+        run = """echo '{"verdict": "invalid", "workload": {"simulated": true}}' > data.json""""#;
+    let project = Project::new(&format!("{NOTIFY}{stage}"));
+    once(&project).exits(1);
+    assert!(project.read("told.json").contains("these figures are of a simulated server"));
+}

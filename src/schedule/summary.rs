@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::job::Job;
-use crate::domain::Regression;
+use crate::domain::{Regression, SIMULATED};
 
 /// A chat message should not list all of a sweep that failed for one reason.
 const MOST_LINES: usize = 20;
@@ -36,7 +36,8 @@ impl Summary {
     /// `record` is null when the run left none, and `cause` then says why if that is known.
     pub fn new(job: &Job, exit: u8, record: &Value, cause: Option<String>) -> Self {
         let text_of = |value: &Value| value.as_str().map(str::to_owned);
-        let failed = record["stages"].as_array().into_iter().flatten().filter(|stage| stage["status"] == "failed");
+        let stages = || record["stages"].as_array().into_iter().flatten();
+        let failed = stages().filter(|stage| stage["status"] == "failed");
         let mut failures: Vec<_> = failed
             .map(|stage| Failure { stage: text_of(&stage["id"]), error: text_of(&stage["error"]).unwrap_or_default() })
             .collect();
@@ -65,7 +66,9 @@ impl Summary {
             Some(stage) => format!("{stage}: {}", error.lines().next().unwrap_or("failed")),
             None => error.clone(),
         });
-        let details = failures.chain(summary.regressions.iter().map(ToString::to_string)).take(MOST_LINES);
+        let is_simulated = stages().any(|stage| stage["data"]["workload"]["simulated"] == true);
+        let notes = is_simulated.then(|| SIMULATED.to_owned()).into_iter();
+        let details = notes.chain(failures).chain(summary.regressions.iter().map(ToString::to_string)).take(MOST_LINES);
         summary.text =
             [format!("{}: {}", job.name, summary.headline())].into_iter().chain(details).collect::<Vec<_>>().join("\n");
         summary

@@ -7,6 +7,9 @@ use camino::Utf8Path;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+/// The warning of a result that a simulated server gave. It is repeated wherever such figures are shown.
+pub const SIMULATED: &str = "these figures are of a simulated server";
+
 /// Ordered from worst to best, so the verdict of several findings is their minimum.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

@@ -18,7 +18,7 @@ use self::client::{Client, Inputs, Scratch, existing};
 use self::command::Blanks;
 use self::follow::{Failure, Follower};
 use crate::judge::{LOW_COVERAGE, Rules, judge, percent};
-use crate::outcome::{Outcome, Verdict};
+use crate::outcome::{Outcome, SIMULATED, Verdict};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -90,7 +90,7 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
         outcome.verdict = Some(Verdict::Invalid);
         outcome.reasons.splice(..0, faults);
     }
-    outcome.warnings.extend(args.simulated.then(|| "these figures are of a simulated server".into()));
+    outcome.warnings.extend(args.simulated.then(|| SIMULATED.into()));
     outcome.warnings.extend(ending.delays);
 
     if outcome.verdict != Some(Verdict::Invalid) {

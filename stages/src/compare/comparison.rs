@@ -7,7 +7,7 @@ use super::estimate::{Estimate, Finding};
 use super::pairs::{Pair, Side, pair};
 use super::verdict::decide;
 use crate::runs::figure::Better;
-use crate::runs::point::{Point, label, mean_of, several_stages, values};
+use crate::runs::point::{Point, label, mean_of, several_stages, simulation_note, values};
 use crate::runs::receipt::{Difference, Facts};
 use crate::runs::record::Params;
 use crate::values::{distinct, grouped};
@@ -111,7 +111,10 @@ pub fn compare(baseline: &Side, candidate: &Side, rules: &Rules) -> Comparison {
         let points = side.points.iter().filter(|point| !paired.contains(&std::ptr::from_ref(**point)));
         points.map(|point| point.label(with_stage)).collect()
     };
-    let (verdict, reasons) = decide(&points, &overall, rules);
+    let (verdict, mut reasons) = decide(&points, &overall, rules);
+    for (role, side) in [("baseline", baseline), ("candidate", candidate)] {
+        reasons.extend(simulation_note(side.points.iter().copied()).map(|note| format!("in the {role}, {note}")));
+    }
     Comparison {
         format: 1,
         verdict,

@@ -8,7 +8,7 @@ use super::table::Table;
 use super::timeline::{duration, moment};
 use super::{Report, charts, timeline, trends};
 use crate::runs::figure::{describe, number, percent_change, show, with_unit};
-use crate::runs::point::{Point, Sample, label, several_stages, verdict_name};
+use crate::runs::point::{Point, Sample, label, several_stages, simulation_note, verdict_name};
 use crate::runs::receipt::{self, Facts};
 use crate::secret::masked;
 use crate::values::{distinct, grouped, plain};
@@ -47,7 +47,7 @@ fn about(report: &Report) -> Vec<String> {
     let params = ["model", "engine", "framework", "precision", "image"].map(|name| run.params.get(name).map(plain));
     let params = params.into_iter().flatten().filter(|text| !run.pipeline.contains(text));
     let stored = [run.host.gpu_summary().or(run.host.cpu.clone()), report.is_stored().then(|| moment(run.started))];
-    params.chain(stored.into_iter().flatten()).collect()
+    simulation_note(&report.points).into_iter().chain(params).chain(stored.into_iter().flatten()).collect()
 }
 
 #[derive(Serialize)]

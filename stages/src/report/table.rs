@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::Report;
 use crate::runs::figure::{describe, show};
-use crate::runs::point::{Point, axes, several_stages, values, verdict_name};
+use crate::runs::point::{Point, axes, several_stages, simulation_note, values, verdict_name};
 use crate::secret;
 use crate::values::distinct;
 
@@ -105,6 +105,7 @@ pub fn markdown(report: &Report) -> String {
     let with_stage = several_stages(&report.points);
     let mut notes: Vec<String> =
         report.run.regressions.iter().map(|regression| format!("Regression at {regression}")).collect();
+    notes.extend(simulation_note(&report.points).map(|note| format!("Warning: {note}")));
     for point in &report.points {
         let lacking = point.samples.iter().filter(|sample| !sample.is_evidence());
         notes.extend(distinct(lacking.map(|sample| {

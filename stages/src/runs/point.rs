@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 
 use super::figure::{self, Better};
 use super::record::{Params, Run, Stage, assignments, param};
-use crate::outcome::Verdict;
+use crate::outcome::{SIMULATED, Verdict};
 use crate::stats::mean;
 use crate::values::{distinct, grouped, plain};
 
@@ -255,6 +255,12 @@ pub fn label(stage: &str, params: &Params, with_stage: bool) -> String {
         (false, true) => format!("{stage} {}", assignments(params)),
         (false, false) => assignments(params),
     }
+}
+
+/// What must be said beside these points, if a simulated server gave any of them.
+pub fn simulation_note<'a>(points: impl IntoIterator<Item = &'a Point>) -> Option<String> {
+    let mut samples = points.into_iter().flat_map(|point| &point.samples);
+    samples.any(|sample| sample.workload["simulated"] == true).then(|| SIMULATED.into())
 }
 
 pub fn several_stages<'a>(points: impl IntoIterator<Item = &'a Point>) -> bool {
