@@ -48,7 +48,7 @@ fn dynamo(python: &Utf8Path, model: &Utf8Path, state: &Utf8Path, [frontend, work
 fn a_dynamo_deployment_is_measured_and_drained() {
     let project = Project::with_lasting_cache();
     let install = r#"[stages]
-        dynamo = { uses = "python-env", with = { lock = "$FIXTURES/dynamo/lock.txt", python = "3.11" } }"#;
+        dynamo = { uses = "python-env", with = { lock = "$FIXTURES/../../stages/library/locks/dynamo.txt" } }"#;
     project.write("p.toml", &format!("{PIPELINE}{install}"));
     let set_up = project.run(&["dynamo", "model", "dataset"]).ok();
     // Dynamo reads a worker's port as a signed 16-bit number, which the ports that the system hands out exceed.

@@ -11,6 +11,7 @@ fn check(argv: &[&str], args: &[&str]) -> Ended {
     let project = Project::empty();
     project.write("config.json", r#"{"max_position_embeddings": 40960}"#);
     project.write("local/traces.jsonl", &project.read(fixture("inputs/weka/trace_0000.json")));
+    project.write("damaged/traces.jsonl", "{\"requests\": [");
     let argv = [&["--url", "{url}", "--output-artifact-dir", "{out}/aiperf_artifacts"], argv].concat();
     let command = json!({"format": 1, "argv": argv, "differences": [], "corpus": "org/corpus-256k"}).to_string();
     project.pipe(&[&["check-window", "--model", ".", "--command", &command], args].concat())
@@ -43,6 +44,7 @@ fn a_window_that_was_extended_or_a_load_that_was_cut_to_it_passes() {
     check(&["--max-context-length", "40960"], &["--context", "40960"]).ok();
     check(&[], &["--corpus", "local"]).ok();
     check(&[], &["--corpus", "local", "--recipe-context", "100"]).exits(1).says("window of 100 tokens");
+    check(&[], &["--corpus", "damaged"]).exits(2).says("cannot read damaged/traces.jsonl");
 }
 
 #[test]

@@ -68,7 +68,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut outcome = Outcome::default();
     outcome.details.extend([("format".into(), json!(1)), ("window".into(), json!(window.map(|(tokens, _)| tokens)))]);
     if let Some((window, source)) = window
-        && let Some(needed) = args.needed_beyond(window)
+        && let Some(needed) = args.needed_beyond(window)?
     {
         let need = match &args.command.corpus {
             Some(name) => format!(
@@ -110,13 +110,16 @@ impl Args {
     }
 
     /// The tokens of the longest request, if that is more than `window`.
-    fn needed_beyond(&self, window: u64) -> Option<u64> {
+    fn needed_beyond(&self, window: u64) -> anyhow::Result<Option<u64>> {
         let stated = self.command.corpus.as_deref().map_or(self.needed, |name| Corpus::named(name).longest);
         // AIPerf leaves out the traces that exceed this.
         let limit = self.command.options().value("--max-context-length").and_then(|limit| limit.parse().ok());
-        let needed = Some(stated.min(limit.unwrap_or(u64::MAX))).filter(|needed| *needed > window)?;
-        // A local corpus may hold other traces than the published one.
-        let local = self.corpus.as_ref().and_then(|folder| trace::largest_context(&folder.join("traces.jsonl")).ok());
-        Some(needed.min(local.unwrap_or(u64::MAX))).filter(|needed| *needed > window)
+        let mut needed = stated.min(limit.unwrap_or(u64::MAX));
+        // A local corpus may hold other traces than the published one. It is large, so it is read only if that matters.
+        let local = self.corpus.as_ref().map(|folder| folder.join("traces.jsonl"));
+        if let Some(traces) = local.filter(|traces| needed > window && traces.exists()) {
+            needed = needed.min(trace::largest_context(&traces)?);
+        }
+        Ok((needed > window).then_some(needed))
     }
 }
