@@ -2,21 +2,13 @@
 
 use serde_json::{Value, json};
 
-use crate::support::Project;
-use crate::support::serving::{assert_stopped_well, fresh, receipt, server_log};
-
-fn on_real_sglang(more: &str) -> Project {
-    let project = Project::with_lasting_cache();
-    let extends = "extends = ['builtin:agentx', '$FIXTURES/sglang-cpu/server.toml']";
-    project.write("p.toml", &format!("{extends}\n[params]\nmode = 'smoke'\n{more}\n"));
-    project
-}
+use crate::support::serving::{assert_stopped_well, fresh, on_real_engine, receipt, server_log};
 
 #[test]
 #[ignore = "installs SGLang (4 GB)"]
 fn its_metrics_and_its_log_reach_the_rollup_and_it_stops_in_good_order() {
     // Beside other tests, one request can outlast the usual 30 s.
-    let project = on_real_sglang("duration = 8\nclient_args = { benchmark-grace-period = 600 }");
+    let project = on_real_engine("sglang", "duration = 8\nclient_args = { benchmark-grace-period = 600 }");
     let run = project.run(&["--set", &fresh(&project)]).ok();
     assert_stopped_well(&run);
     assert!(!server_log(&run).contains("is the recommended entrypoint"));
@@ -37,7 +29,8 @@ fn its_metrics_and_its_log_reach_the_rollup_and_it_stops_in_good_order() {
 #[test]
 #[ignore = "installs SGLang (4 GB)"]
 fn a_capture_and_a_flush_use_an_admin_key_that_is_stored_nowhere() {
-    let project = on_real_sglang(
+    let project = on_real_engine(
+        "sglang",
         r#"duration = 12
         profile = true
         detailed_annotations = true

@@ -3,27 +3,39 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
 
+use camino::Utf8PathBuf;
 use serde_json::Value;
 
 use super::{Ended, Project};
 
 pub const SHA256_OF_ABC: &str = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
 
+/// The main job in smoke mode, on an engine that is installed for the CPU. `more` goes on from within `[params]`.
+pub fn on_real_engine(engine: &str, more: &str) -> Project {
+    let project = Project::with_lasting_cache();
+    let extends = format!("extends = ['builtin:agentx', '$FIXTURES/{engine}-cpu/server.toml']");
+    project.write("p.toml", &format!("{extends}\n[params]\nmode = 'smoke'\n{more}\n"));
+    project
+}
+
 /// A `--set` that makes the trial new to a lasting cache, and leaves its set-up cached.
 pub fn fresh(project: &Project) -> String {
     format!("server_env.TEST_RUN={}", project.scratch.file_name().unwrap())
 }
 
+fn record(run: &Ended) -> Utf8PathBuf {
+    run.results().join(run.stage("measure")["record"].as_str().unwrap())
+}
+
 /// A receipt in the record of the run's measurement: its own (""), or such as that of "services/server".
 pub fn receipt(run: &Ended, of: &str) -> Value {
-    let path = run.results().join(run.stage("measure")["record"].as_str().unwrap()).join(of).join("receipt.json");
+    let path = record(run).join(of).join("receipt.json");
     serde_json::from_slice(&std::fs::read(&path).unwrap_or_else(|error| panic!("{path}: {error}"))).unwrap()
 }
 
 /// The log of the server that the run's measurement had.
 pub fn server_log(run: &Ended) -> String {
-    let path = run.results().join(run.stage("measure")["record"].as_str().unwrap()).join("services/server/log");
-    std::fs::read_to_string(path).unwrap()
+    std::fs::read_to_string(record(run).join("services/server/log")).unwrap()
 }
 
 /// The server was released before the client's export, and ended in good order.

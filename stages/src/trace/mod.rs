@@ -105,8 +105,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 /// The largest prompt plus output of a trace.
 pub fn largest_context(path: &Utf8Path) -> anyhow::Result<u64> {
-    let trace = Source::open(path)?.parse(usize::MAX, None)?;
-    Ok(trace.requests.iter().map(sizes::context).max().unwrap_or(0))
+    Ok(sizes::max_context(&Source::open(path)?.parse(usize::MAX, None)?))
 }
 
 fn outcome(sizes: &Sizes, copy: &Utf8Path, refusal: Option<String>) -> anyhow::Result<Outcome> {

@@ -24,8 +24,12 @@ impl ChatTemplate {
     }
 }
 
-pub fn context(request: &Request) -> u64 {
+fn context(request: &Request) -> u64 {
     request.prompt + request.output
+}
+
+pub fn max_context(trace: &Trace) -> u64 {
+    trace.requests.iter().map(context).max().unwrap_or(0)
 }
 
 pub fn sessions_that_fit(trace: &Trace, window: Option<u64>, template: ChatTemplate) -> Vec<bool> {
@@ -99,7 +103,7 @@ impl Sizes {
             best_cache_hit_rate: cached / prompt_tokens.total.max(1) as f64,
             prompt_tokens,
             output_tokens,
-            max_context: requests().map(context).max().unwrap_or(0),
+            max_context: max_context(trace),
             window_needed: requests().map(|request| template.window_for(request)).max().unwrap_or(0),
             window,
             over_window: window.map(|window| requests().filter(|request| context(request) > window).count()),
